@@ -8,13 +8,15 @@ from collections.abc import Iterable
 from functools import cache
 
 from state_store.declarations import Row
-from state_store.errors import ConfigurationError, show
+from state_store.errors import ConfigurationError, NotMigratedError, show
 from state_store.options import Options, Settings
 from state_store.rules.schema import by_name
 from state_store.rules.session import Session
-from state_store.storage import OpenStorage
+from state_store.storage import OpenStorage, Storage
 
 _SCHEME = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]+):/")
+#: The most namespaces that an error names.
+_NAMED = 20
 
 
 def open_session(
@@ -31,10 +33,26 @@ def open_session(
     scheme = _SCHEME.match(url)
     storage = _backend(scheme[1].lower() if scheme else "sqlite")(url, options)
     try:
-        return Session(storage, declared, options)
+        try:
+            return Session(storage, declared, options)
+        except NotMigratedError:
+            _name_other_stores(storage, options.namespace)
+            raise
     except BaseException:
         storage.close()
         raise
+
+
+def _name_other_stores(storage: Storage, missing: str | None) -> None:
+    """If a database lacks one store and has others, the namespace is the likely mistake."""
+    if others := storage.namespaces():
+        names = sorted("the default one" if name is None else show(name) for name in others)
+        asked = "the default namespace" if missing is None else f"the namespace {show(missing)}"
+        more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+        raise NotMigratedError(
+            f"there is no store in {asked}, but this database has stores in other namespaces: "
+            f"{', '.join(names[:_NAMED])}{more}; choose one as the namespace"
+        ) from None
 
 
 @cache

@@ -128,7 +128,8 @@ class _Database:
         self.tables: dict[str, _Rows] = {}
 
 
-_SHARED: dict[tuple[str, str | None], _Database] = {}
+#: The stores that have a name, by that name and then by namespace.
+_SHARED: dict[str, dict[str | None, _Database]] = {}
 
 
 class MemoryStorage(Storage):
@@ -137,8 +138,9 @@ class MemoryStorage(Storage):
     local = False
     batch = BatchBounds()
 
-    def __init__(self, database: _Database) -> None:
+    def __init__(self, database: _Database, neighbours: dict[str | None, _Database]) -> None:
         self._database = database
+        self._neighbours = neighbours
 
     def read(self, known: int | None, queries: Sequence[Query]) -> Snapshot:
         with self._database.lock:
@@ -175,6 +177,9 @@ class MemoryStorage(Storage):
     def close(self) -> None:
         pass
 
+    def namespaces(self) -> list[str | None]:
+        return [name for name, database in self._neighbours.copy().items() if database.head]
+
     def _rows(self, query: Query) -> list[StoredRow]:
         table = query.table
         if table.name not in self._database.tables:
@@ -183,8 +188,9 @@ class MemoryStorage(Storage):
         names: Sequence[str] = [column.name for column in table.columns]
         found: list[Fields | None]
         match query:
-            case Lookup(_, keys):
-                found = [stored.primary.rows.get(table.parts(key)) for key in keys]
+            case Lookup(_, keys, index):
+                rows = stored.orders[index.name if index else ""].rows
+                found = [rows.get(table.parts(key)) for key in keys]
             case Scan():
                 names, found = query.columns or names, list(self._scan(stored, query))
             case Seek(_, keys, height, forward):
@@ -266,5 +272,5 @@ def _changes(stored: _Rows, write: Write) -> Iterator[tuple[Fields | None, Field
 
 def open_storage(url: str, options: Options) -> Storage:
     name = url.partition("://")[2]
-    fresh = _Database()
-    return MemoryStorage(_SHARED.setdefault((name, options.namespace), fresh) if name else fresh)
+    neighbours = _SHARED.setdefault(name, {}) if name else {}
+    return MemoryStorage(neighbours.setdefault(options.namespace, _Database()), neighbours)

@@ -88,10 +88,14 @@ class Table:
 
 
 class Lookup(Struct):
-    """The rows with these distinct keys, in any order, of a table whose id is its primary key."""
+    """The rows with these distinct keys, in any order, of a table whose id is its primary key.
+
+    With a unique `index`, `table` is a view of the stored one whose id is that index's columns.
+    """
 
     table: Table
     keys: Sequence[StoredKey]
+    index: Index | None = None
 
 
 class Scan(Struct):
@@ -280,6 +284,10 @@ class Storage(Protocol):
     def size(self) -> int | None:
         """The bytes that the database takes, if the backend knows."""
         return None
+
+    def namespaces(self) -> list[str | None]:
+        """The namespaces that hold a store in this database, if the backend can tell."""
+        return []
 
     def worker(self) -> Worker | None:
         """A thread of the backend's own for async work, or None for a plain one."""

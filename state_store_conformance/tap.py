@@ -54,6 +54,9 @@ class Relay:
     def size(self) -> int | None:
         return self.inner.size()
 
+    def namespaces(self) -> list[str | None]:
+        return self.inner.namespaces()
+
     def worker(self) -> Worker | None:
         return self.inner.worker()
 

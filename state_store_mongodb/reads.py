@@ -40,9 +40,11 @@ class Reader:
         names: Sequence[str] = shelf.names
         found: list[Document] = []
         match query:
-            case Lookup(_, keys):
+            case Lookup(_, keys, index):
+                hint = field_of(index) if index else "_id_"
                 for some in chunks(keys):
-                    found += self._find(shelf, shelf.exactly(some), "_id_", names)
+                    where = {hint: {"$in": shelf.places(some)}} if index else shelf.exactly(some)
+                    found += self._find(shelf, where, hint, names)
             case Scan():
                 names = query.columns or names
                 found = self._scan(shelf, query, names)

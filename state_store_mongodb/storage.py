@@ -103,6 +103,11 @@ class MongoStorage(Storage):
         self._turns.session.end_session()
         self._cluster.client.close()
 
+    def namespaces(self) -> list[str | None]:
+        heads = {"_id": starting_with("head:"), "revision": {"$exists": True}}
+        ids = self._cluster.patiently(partial(self._ledger.distinct, "_id", heads))
+        return [id.removeprefix("head:") or None for id in ids]
+
     def _read(self, known: int | None, queries: Sequence[Query]) -> Snapshot:
         cluster = self._cluster
         with cluster.client.start_session(causal_consistency=False) as session:

@@ -56,6 +56,7 @@ POSTGRES = Dialect(
     PGDialect(paramstyle="qmark"),  # type: ignore[no-untyped-call]
     _column_type,
     postgresql.insert,
+    list_tables="SELECT relname::text FROM pg_class WHERE pg_table_is_visible(oid)",
     marks_indexes=True,
     natives=_NATIVES,
 )

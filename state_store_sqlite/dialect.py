@@ -42,7 +42,13 @@ class _Dialect(SQLiteDialect):
     statement_compiler = _Compiler
 
 
-SQLITE = Dialect(_Dialect(), lambda type: _TYPES[type.stored], sqlite.insert, clustered=True)
+SQLITE = Dialect(
+    _Dialect(),
+    lambda type: _TYPES[type.stored],
+    sqlite.insert,
+    list_tables="SELECT name FROM sqlite_master WHERE type = 'table'",
+    clustered=True,
+)
 #: Turso's engine has no WITHOUT ROWID tables.
 LIBSQL = replace(SQLITE, clustered=False)
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any
@@ -31,6 +32,8 @@ class Dialect:
     column_type: Callable[[ValueType], sa.types.TypeEngine[Any]]
     #: The engine's own INSERT construct, for ON CONFLICT.
     insert: Callable[[sa.Table], Any]
+    #: SQL that gives the name of each table in the database.
+    list_tables: str | None = None
     #: Keep rows in their primary key's own tree (SQLite's WITHOUT ROWID).
     clustered: bool = False
     #: The engine takes no index hints, so each index gets an order that no other one has.
@@ -52,6 +55,11 @@ def stored_name(namespace: str | None, table: str, index: str | None = None) -> 
     if index is not None:
         name += f"${index}"
     return sa.quoted_name(_fit(name, MAX_NAME), quote=True)
+
+
+def namespaces_in(tables: Iterable[str]) -> list[str | None]:
+    """The namespaces whose heads are among these tables. A very long one comes shortened."""
+    return [head[1] for name in tables if (head := re.fullmatch("state(?:_(.+))?___head", name))]
 
 
 def duplicate_in(name: str) -> DuplicateError:

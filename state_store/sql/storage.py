@@ -11,6 +11,7 @@ from sqlalchemy import Engine
 from state_store.errors import BackendError, NotMigratedError, SchemaMismatchError
 from state_store.options import BatchBounds
 from state_store.sql import ddl
+from state_store.sql.dialect import namespaces_in
 from state_store.sql.statements import Statement, Statements
 from state_store.storage import (
     Commit,
@@ -116,6 +117,11 @@ class SqlStorage(Storage):
 
     def size(self) -> int | None:
         return self.driver.size()
+
+    def namespaces(self) -> list[str | None]:
+        sql = self.statements.dialect.list_tables
+        tables = self.driver.read([Statement(sql)])[0] if sql else []
+        return namespaces_in(row[0] for row in tables)
 
     def worker(self) -> Worker | None:
         return self.driver.worker()
