@@ -28,6 +28,18 @@ _FROM_VALUE: dict[str, Callable[[Any], Any]] = {
     "Address": str,
     "Hex": str,
 }
+_AS_TEXT: dict[str, Callable[[Any], str]] = {
+    "bytes": lambda value: "0x" + value.hex(),
+    "datetime": lambda value: value.isoformat(),
+    "Decimal": _FROM_VALUE["Decimal"],
+}
+
+
+def to_text(codec: Codec, name: str, stored: Any) -> str | None:
+    """A field's stored value as text that an import reads back exactly."""
+    if stored is None or isinstance(stored, str):
+        return stored
+    return _AS_TEXT.get(codec.fields[name].type, str)(codec.decode_field(name, stored))
 
 
 def type_of(column: Column) -> Any:

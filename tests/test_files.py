@@ -17,6 +17,7 @@ from state_store import (
     Event,
     Hex,
     Int256,
+    InvalidValueError,
     JobError,
     Json,
     Key,
@@ -28,7 +29,7 @@ from state_store import (
 )
 from state_store.files import reading
 from state_store.files.export import export_bundles, export_table
-from state_store.jobs import Jobs
+from state_store.jobs import Jobs, LocalStaging
 
 ALICE, BOB = "0x" + "a1" * 20, "0x" + "b2" * 20
 NOON = datetime(2024, 1, 31, 12, tzinfo=UTC)
@@ -342,3 +343,65 @@ def test_a_plain_column_of_big_integers_gets_the_stored_form_of_single_values(tm
         store.migrate()
         Jobs(store).load(table, tmp_path / "t")
         assert [row.n for row in store.get_many(table, numbers)] == numbers
+
+
+@pytest.mark.parametrize("n", [0, 2, 3])
+def test_a_value_of_any_type_can_be_set_and_reaches_another_worker(tmp_path, n):
+    table, written = of_every_type(Record)
+    values = {name: value for name, value in vars(written[n]).items() if name != "id"}
+    with connect(tmp_path / "s.db", [table]) as store, connect(tmp_path / "s.db", [table]) as other:
+        store.migrate()
+        jobs = Jobs(store, LocalStaging(tmp_path))
+        job = jobs.init(table, values=values)
+        (tmp_path / job.id).write_text("id\na\nb\n")
+        jobs.commit(job.id)
+        Jobs(other).work(once=True)
+        assert list(store.scan(table)) == [table(id=id, **values) for id in "ab"]
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("time,value,cap\n2024-01-31 12:00,2,9\n", {"values": {"ID": "ETH"}}),
+        ("time,usd\n2024-01-31 12:00,2\n", {"values": {"id": "ETH"}, "mapping": {"value": "usd"}}),
+        ("time,id,value\n2024-01-31 12:00,1027,2\n", {"values": {"id": "ETH"}, "ignore": ["id"]}),
+        ("id,value\nETH,2\n", {"values": {"time_at": "2024-01-31 12:00"}}),
+        ("ETH\n2\n", {"values": {"time_at": NOON}}),
+    ],
+)
+def test_a_set_value_stands_in_for_a_missing_column(store, load, content, options):
+    load(Price, content, **options)
+    assert list(store.scan(Price)) == [Price(id="ETH", value=2, time_at=NOON)]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"values": {"amont": "1"}}, "cannot set 'amont': balance takes holder, amount, label"),
+        ({"values": {"amount": "-1"}}, "cannot set amount to '-1': expected an integer from 0"),
+        ({"values": {"amount": "1,000"}}, "could mean"),
+        ({"values": {"amount": 1.5}}, "amount cannot be 1.5"),
+        ({"values": {"amount": None}}, "amount cannot be None"),
+        ({"values": {"amount": 1, "Amount": 2}}, "set twice"),
+        ({"values": {"amount": 1}, "mapping": {"amount": "wei"}}, "both set and mapped"),
+        ({"values": ["amount=1"]}, "maps names of fields"),
+    ],
+)
+def test_a_bad_set_value_makes_no_job(store, load, options, cause):
+    with pytest.raises(InvalidValueError, match=cause):
+        load(Balance, CLEAN, **options)
+    assert Jobs(store).list() == []
+
+
+def test_a_set_value_never_silently_replaces_a_column(load):
+    with pytest.raises(JobError, match="label is set, but the file has the column 'label'"):
+        load(Balance, CLEAN, values={"label": "x"})
+    with pytest.raises(JobError, match="time_at is set, but the file has the column 'date'"):
+        load(Price, "date,id,value\n2024-01-31,ETH,1\n", values={"time_at": NOON})
+
+
+def test_a_delete_takes_a_set_key_and_no_set_value(store, load):
+    content = "block_number,amount,_deleted\n0,5,false\n1,,true\n"
+    load(Balance, content, values={"holder": ALICE, "label": "x"})
+    assert store.get_as_of(Balance, ALICE, 0) == Balance(holder=ALICE, amount=5, label="x")
+    assert (store.get_current(Balance, ALICE), store.verify()) == (None, [])

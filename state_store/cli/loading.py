@@ -27,6 +27,12 @@ def import_files(
         list[str] | None,
         typer.Option("--map", metavar="FIELD=COLUMN", help="Read a field from this column."),
     ] = None,
+    values: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="FIELD=VALUE", help="Give every row this value, for lack of a column."
+        ),
+    ] = None,
     ignore: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="Leave this column out.")
     ] = None,
@@ -49,12 +55,8 @@ def import_files(
     json: Json = False,
 ) -> None:
     """Load files into a table as one bulk job. If any value is bad, nothing is loaded."""
-    mapping: dict[str, str] = {}
-    for pair in mappings or ():
-        field, equals, column = pair.partition("=")
-        if not (field and equals) or field in mapping:
-            raise typer.BadParameter(f"--map takes FIELD=COLUMN, once for a field, not {pair!r}")
-        mapping[field] = column
+    mapping = _by_field(mappings, "--map takes FIELD=COLUMN")
+    constants = _by_field(values, "--set takes FIELD=VALUE")
     with writing(url, namespace) as store:
         cls = table_named(store, table)
         with _importing() as report:
@@ -62,6 +64,7 @@ def import_files(
                 cls,
                 files,
                 mapping=mapping,
+                values=constants,
                 ignore=ignore or (),
                 dates=cast(Dates | None, dates),
                 first=first,
@@ -136,6 +139,16 @@ def worker(
                 output.say(f"{job.id}  {_outcome(job)}")
 
         Jobs(store).work(once=once, progress=report)
+
+
+def _by_field(pairs: list[str] | None, usage: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for pair in pairs or ():
+        field, equals, text = pair.partition("=")
+        if not (field and equals) or field in found:
+            raise typer.BadParameter(f"{usage}, once for a field, not {pair!r}")
+        found[field] = text
+    return found
 
 
 @contextmanager

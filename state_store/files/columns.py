@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from state_store.codec import Codec
 from state_store.errors import InvalidValueError, show
+from state_store.files.request import Request
 
 #: Names that mean the role in any file, best first.
 _SURE = {
@@ -47,25 +48,32 @@ def fold(name: str) -> str:
     return _NOISE.sub("", name).casefold()
 
 
-class Matcher:
-    """Matches a table to the headers of files. `one_height` says that rows need no block number."""
+def resolve(name: str, known: Sequence[str], refusal: str) -> str:
+    """The known name that a user means by `name`. `refusal` starts the error if there is none."""
+    if name in known:
+        return name
+    for it in known:
+        if fold(name) in (fold(it), *_SURE.get(it, ())):
+            return it
+    raise InvalidValueError(f"{refusal} takes {', '.join(known)}")
 
-    def __init__(
-        self, codec: Codec, mapping: Mapping[str, str], ignore: Sequence[str], one_height: bool
-    ) -> None:
-        self._codec, self._ignore, self._one_height = codec, ignore, one_height
+
+class Matcher:
+    """Matches a table to the headers of a job's files."""
+
+    def __init__(self, codec: Codec, request: Request) -> None:
+        self._codec, self._ignore, self._set = codec, request.ignore, request.values
+        #: Whether rows need no block number.
+        self._one_height = request.first is not None and request.first == request.last
         self._roles = [*_SURE] if codec.declaration.in_blocks else []
         known = list(dict.fromkeys([*codec.fields, *self._roles]))
-        self._mapping = {}
-        for name, column in mapping.items():
-            alike = [it for it in known if it == name] or [
-                it for it in known if fold(name) in (fold(it), *_SURE.get(it, ()))
-            ]
-            if not alike:
-                raise InvalidValueError(
-                    f"cannot map {show(name)}: {codec.name} takes {', '.join(known)}"
-                )
-            self._mapping[alike[0]] = column
+        self._mapping = {
+            resolve(name, known, f"cannot map {show(name)}: {codec.name}"): column
+            for name, column in request.mapping.items()
+        }
+        for name in self._set:
+            if name in self._mapping:
+                raise InvalidValueError(f"{name} is both set and mapped; give one or the other")
 
     def familiar(self, names: Sequence[str]) -> int:
         """How many of these names mean something, which tells a header from a title."""
@@ -85,6 +93,10 @@ class Matcher:
             for name in codec.fields
             if (n := mapped[name] if name in mapped else _find(free, name)) is not None
         }
+        # A column that is mapped to another field is not a set field's, whatever its name.
+        fields = {
+            it: n for it, n in fields.items() if it not in self._set or n not in mapped.values()
+        }
         spare = {
             n: name for n, name in free.items() if n not in {*fields.values(), *mapped.values()}
         }
@@ -97,16 +109,18 @@ class Matcher:
             roles["deleted"] = exported["deleted"]
         unused = {fold(name): name for n, name in spare.items() if n not in roles.values()}
         for name, field in codec.fields.items():
-            if name in fields:
+            if name in fields or name in self._set:
                 continue
             if not field.optional:
-                raise _missing(names, name, f"map one, as {name}=COLUMN")
+                raise _missing(names, name, f"map one, as {name}=COLUMN, or set {name}=VALUE")
             if near := get_close_matches(fold(name), unused, 1, 0.8):
                 column = unused[near[0]]
                 raise _missing(names, name, f"map {name}={column}, or ignore {show(column)}")
         if self._roles and "block_number" not in roles and not self._one_height:
             advice = "map one, as block_number=COLUMN, or give one height as both first and last"
             raise _missing(names, "the block number", advice)
+        if not (fields or roles):
+            raise _missing(names, "any field", "map one, as FIELD=COLUMN")
         return Match(fields, roles)
 
     def _find_roles(
@@ -137,12 +151,13 @@ class Matcher:
             time = _find(spare, *_SAMPLE_TIMES)
             if time is None and 0 in spare and not names[0].strip():
                 time = 0  # pandas leaves its index unnamed
-            if time is None:
+            if time is not None:
+                fields["time_at"] = time
+                del spare[time]
+            elif "time_at" not in self._set:
                 raise _missing(names, "the time", "name it time, or map it, as time_at=COLUMN")
-            fields["time_at"] = time
-            del spare[time]
         ids = tuple(n for n, name in spare.items() if name.strip())
-        if len(fields) > 1 or self._codec.table.width > 1 or not ids:
+        if {*fields, *self._set} != {"time_at"} or self._codec.table.width > 1 or not ids:
             return None
         if _NOT_IDS & {fold(names[n]) for n in ids}:
             return None

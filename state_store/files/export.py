@@ -47,10 +47,6 @@ _BUNDLE_FILE = re.compile(r"[0-9]{7,}\.parquet")
 # A spreadsheet runs text that starts like this, quoted or not, unless it is just a number.
 _FORMULA = r"^\s*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]"
 _NUMBER = r"^[+-]?[0-9]*\.?[0-9]*$"
-_AS_TEXT: dict[str, Callable[[Any], str]] = {
-    "bytes": lambda value: "0x" + value.hex(),
-    "datetime": lambda value: value.isoformat(),
-}
 
 
 class Exported(NamedTuple):
@@ -259,9 +255,9 @@ def _write_csv(
         for name, field in codec.fields.items():
             if field.type in ("str", "enum"):
                 _check_text(codec, name, table[name], rows, allow_formulas)
-            elif convert := _AS_TEXT.get(field.type):
-                values = (codec.decode_field(name, row[codec.positions[name]]) for row in rows)
-                text = pa.array([None if it is None else convert(it) for it in values], pa.string())
+            elif field.type in ("bytes", "datetime"):
+                n = codec.positions[name]
+                text = pa.array([arrow.to_text(codec, name, row[n]) for row in rows], pa.string())
                 table = table.set_column(table.column_names.index(name), name, text)
         return table
 

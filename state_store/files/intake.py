@@ -17,6 +17,7 @@ from state_store.codec import Codec
 from state_store.errors import BackendError, InvalidValueError, show
 from state_store.files.cells import Cells
 from state_store.files.columns import Match, Matcher, fold
+from state_store.files.constants import stored_forms
 from state_store.files.conversion import ROLES, Converter, target_of
 from state_store.files.ordering import Spool, last_of_each
 from state_store.files.reading import Source, open_source
@@ -42,6 +43,7 @@ class Intake:
         self._codec, self._request, self._files, self._scratch = codec, request, files, scratch
         self._in_blocks = codec.declaration.in_blocks
         self._targets = {name: target_of(codec, name) for name in codec.fields}
+        self._constants = stored_forms(codec, request)
         # Fields go by position here, so that no name of a user's is ever part of a query.
         self._slots = {name: f"c{n}" for n, name in enumerate(codec.fields)}
         self._height = request.first if request.first == request.last else None
@@ -91,7 +93,7 @@ class Intake:
 
     def _convert(self, start: int, report: Callable[[int], None]) -> None:
         request = self._request
-        matcher = Matcher(self._codec, request.mapping, request.ignore, self._height is not None)
+        matcher = Matcher(self._codec, request)
         sources = []
         for name, path in self._files:
             with _blaming(name):
@@ -130,6 +132,12 @@ class Intake:
             if not source.names:
                 return
             match = matcher.match(source.names)
+            for field, n in match.fields.items():
+                if field in self._constants:
+                    raise InvalidValueError(
+                        f"{field} is set, but the file has the column {show(source.names[n])} for "
+                        f"it; ignore that column to replace its values, or do not set {field}"
+                    )
             converter = Converter(source.separator, self._request.dates)
             wanted = {*match.fields.values(), *match.roles.values(), *match.ids}
             json = [n for it, n in match.fields.items() if self._targets[it].type == "Json"]
@@ -138,8 +146,10 @@ class Intake:
                 cells = Cells(source, converter, batch)
                 if "deleted" in match.roles:
                     deleted = cells.get(match.roles["deleted"], ROLES["deleted"])
-                    id = {name: match.fields[name] for name in self._codec.table.id}
+                    id = {it: n for it, n in match.fields.items() if self._targets[it].is_key}
                     for keys in self._columns(cells.where(deleted), Match(id, match.roles), start):
+                        values = {self._slots[it.name] for it in self._codec.declaration.fields}
+                        keys = {name: keys[name] for name in keys.keys() - values}
                         yield keys | {"upper": keys["height"]}
                     cells = cells.where(pc.invert(deleted))
                 yield from self._columns(cells, match, start)
@@ -149,6 +159,7 @@ class Intake:
         if not len(rows):
             return
         columns = {slots[it]: cells.get(n, self._targets[it]) for it, n in match.fields.items()}
+        columns |= {slots[it]: pa.repeat(value, len(rows)) for it, value in self._constants.items()}
         columns |= {role: cells.get(n, ROLES[role]) for role, n in match.roles.items()}
         columns["place"] = rows
         if codec.kind == "series":

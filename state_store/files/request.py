@@ -18,6 +18,8 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     format: Format | None = None
     mapping: dict[str, str] = {}
+    #: As text, which a job's record keeps exactly.
+    values: dict[str, str | None] = {}
     ignore: tuple[str, ...] = ()
     dates: Dates | None = None
     first: int | None = None

@@ -18,6 +18,7 @@ from state_store.blocks import to_height
 from state_store.codec import Codec
 from state_store.declarations import Kind, Row
 from state_store.errors import InvalidValueError, JobError, each, show
+from state_store.extras import needs
 from state_store.files.request import Dates, Format, Request
 from state_store.jobs import ledger
 from state_store.jobs.job import Job, Strategy
@@ -62,6 +63,7 @@ class Jobs:
         *,
         format: Format | None = None,
         mapping: Mapping[str, str] | None = None,
+        values: Mapping[str, object] | None = None,
         ignore: Iterable[str] = (),
         dates: Dates | None = None,
         first: int | None = None,
@@ -75,10 +77,11 @@ class Jobs:
         `mapping` names the column of a field, or of `block_number`, `block_hash`,
         `block_timestamp`, `parent_hash` or `log_index`, and `ignore` leaves columns out. `first`
         and `last` are the heights to replace, by default the file's own. Without `overwrite`, the
-        job fails if any of them holds rows. `dates` says how to read `01/02/2024`.
+        job fails if any of them holds rows. `dates` says how to read `01/02/2024`. `values` gives
+        a field that has no column one value for every row: a Python value, or text as in a file.
         """
         request = _request(format, mapping, ignore, dates, first, last, overwrite)
-        job = replace(self._new(table, strategy, request), staging=self.staging.location)
+        job = replace(self._new(table, strategy, request, values), staging=self.staging.location)
         url = self.staging.upload_url(job.id)
         self._session.transact(lambda draft: ledger.put(draft, job))
         return replace(job, upload_url=url)
@@ -157,6 +160,7 @@ class Jobs:
         *,
         format: Format | None = None,
         mapping: Mapping[str, str] | None = None,
+        values: Mapping[str, object] | None = None,
         ignore: Iterable[str] = (),
         dates: Dates | None = None,
         first: int | None = None,
@@ -171,7 +175,8 @@ class Jobs:
         """
         paths = [paths] if isinstance(paths, str | os.PathLike) else each(paths, "paths")
         request = _request(format, mapping, ignore, dates, first, last, overwrite)
-        job = self._new(table, strategy, replace(request, paths=tuple(map(_existing, paths))))
+        request = replace(request, paths=tuple(map(_existing, paths)))
+        job = self._new(table, strategy, request, values)
         if not job.request.paths:
             raise InvalidValueError("there are no files to load")
         worker = Worker(self._store, self.staging, progress, threading.Event())
@@ -180,7 +185,13 @@ class Jobs:
             raise JobError(job.error or f"job {job.id} was cancelled, or taken by another worker")
         return job
 
-    def _new(self, table: str | type[Row], strategy: Strategy | None, request: Request) -> Job:
+    def _new(
+        self,
+        table: str | type[Row],
+        strategy: Strategy | None,
+        request: Request,
+        values: Mapping[str, object] | None,
+    ) -> Job:
         self._session.check_writable()
         codec = self._codec(table)
         fitting = _STRATEGIES[codec.kind]
@@ -191,6 +202,8 @@ class Jobs:
             )
         if not codec.declaration.in_blocks and (request.first, request.last) != (None, None):
             raise InvalidValueError(f"{codec.name} is not written in blocks, so it has no range")
+        if values:
+            request = _with_values(codec, request, values)
         return Job(
             id=uuid.uuid4().hex,
             state="initialized",
@@ -242,6 +255,17 @@ def _request(
         last=None if last is None else to_height(last, "a range's last"),
         overwrite=bool(overwrite),
     )
+
+
+def _with_values(codec: Codec, request: Request, values: Mapping[str, object]) -> Request:
+    """Bad values are refused now, before anyone uploads a file for them."""
+    with needs("files"):
+        from state_store.files import columns, constants
+
+    request = replace(request, values=constants.spell(codec, values))
+    constants.stored_forms(codec, request)
+    columns.Matcher(codec, request)
+    return request
 
 
 def _existing(path: FilePath) -> str:
