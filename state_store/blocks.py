@@ -2,40 +2,43 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, TypeAlias
 
 from state_store.declarations import Entity, Event
-from state_store.limits import MAX_HASH_BYTES, MAX_HEIGHT, MAX_KEY_BYTES, MAX_VALUE_BYTES
+from state_store.errors import InvalidValueError, show
+from state_store.hashes import HEX_NUMBER, hash_key, load_hash, store_hash, to_hash, with_digits
+from state_store.limits import MAX_HEIGHT, MAX_KEY_BYTES, MAX_VALUE_BYTES
 from state_store.storage import StoredRow
 from state_store.values import EPOCH, INT, STR, bounded, encode_as
 
 #: A height, a hash or an aware time.
 BlockRef: TypeAlias = int | str | bytes | datetime
+#: Unix seconds, and the microseconds past them.
+Instant: TypeAlias = tuple[int, int]
 
-_HEX = re.compile(r"0[xX][0-9a-fA-F]+")
 _LAST_SECOND = 253_402_300_799  # of the year 9999
-_SECOND = timedelta(seconds=1)
-_encode_hash_text = bounded(STR.encode, MAX_HASH_BYTES)
+_MICROSECOND = timedelta(microseconds=1)
 encode_cursor_key = bounded(STR.encode, MAX_KEY_BYTES)
 _encode_cursor_value = bounded(STR.encode, MAX_VALUE_BYTES)
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, init=False, eq=False, repr=False)
 class Block:
     """A block's header. Raises `InvalidValueError` for a bad field.
 
-    Hashes given as bytes or `0x` text become lower-case `0x` text; others keep their case. The
-    timestamp becomes Unix seconds, from an int, decimal text, `0x` text or an aware datetime.
+    Hashes given as bytes or `0x` text become lower-case `0x` text, and their leading zeros make no
+    difference; others keep their case. The timestamp becomes whole Unix seconds, from an int,
+    decimal text, `0x` text or an aware datetime, whose fraction of a second goes to `microsecond`.
     """
 
     number: int
     hash: str | None
     timestamp: int | None
     parent_hash: str | None
+    microsecond: int = field(default=0, kw_only=True)
 
     def __init__(
         self,
@@ -43,15 +46,49 @@ class Block:
         hash: str | bytes | None = None,
         timestamp: int | str | datetime | None = None,
         parent_hash: str | bytes | None = None,
+        *,
+        microsecond: int = 0,
     ) -> None:
         number = to_height(number, "a block's number")
+        if type(microsecond) is not int or not 0 <= microsecond < 10**6:
+            raise InvalidValueError(
+                f"a block's microsecond must be from 0 to 999,999, not {show(microsecond)}"
+            )
         if hash is not None:
             hash = to_hash(hash)
         if timestamp is not None:
-            timestamp = encode_as("a block's timestamp", _timestamp, timestamp)
+            given, timestamp = timestamp, encode_as("a block's timestamp", _timestamp, timestamp)
+            if isinstance(given, datetime):
+                microsecond = to_instant(given)[1]
+            if microsecond:
+                self.__dict__["microsecond"] = microsecond
         if parent_hash is not None:
             parent_hash = to_hash(parent_hash)
         self.__dict__.update(number=number, hash=hash, timestamp=timestamp, parent_hash=parent_hash)
+
+    @property
+    def time(self) -> datetime | None:
+        """The timestamp in UTC, with its fraction of a second."""
+        if self.timestamp is None:
+            return None
+        return EPOCH + timedelta(seconds=self.timestamp, microseconds=self.microsecond)
+
+    def __eq__(self, other: object) -> bool:
+        return self._identity() == other._identity() if isinstance(other, Block) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __repr__(self) -> str:
+        fraction = f", microsecond={self.microsecond}" if self.microsecond else ""
+        return (
+            f"Block(number={self.number}, hash={self.hash!r}, timestamp={self.timestamp}, "
+            f"parent_hash={self.parent_hash!r}{fraction})"
+        )
+
+    def _identity(self) -> tuple[object, ...]:
+        hashes = (text and hash_key(text) for text in (self.hash, self.parent_hash))
+        return self.number, self.timestamp, self.microsecond, *hashes
 
 
 @dataclass(frozen=True)
@@ -99,15 +136,10 @@ def to_height(value: object, what: str = "a height") -> int:
     return height
 
 
-def to_hash(value: object) -> str:
-    text: str = encode_as("a block hash", _hash, value)
-    return text
-
-
-def to_seconds(time: datetime) -> int:
+def to_instant(time: datetime) -> Instant:
     if time.utcoffset() is None:
         raise ValueError("expected a datetime with a time zone")
-    return (time - EPOCH) // _SECOND
+    return divmod((time - EPOCH) // _MICROSECOND, 10**6)
 
 
 def _height(value: Any) -> int:
@@ -117,22 +149,11 @@ def _height(value: Any) -> int:
     return height
 
 
-def _hash(value: Any) -> str:
-    if isinstance(value, bytes | bytearray | memoryview):
-        value = "0x" + bytes(value).hex()
-    text: str = _encode_hash_text(value)
-    if _HEX.fullmatch(text):
-        return text.lower()
-    if text[:2] in ("0x", "0X") or text.split() != [text]:
-        raise ValueError("expected bytes, 0x and hex digits, or other text without spaces")
-    return text
-
-
 def _timestamp(value: Any) -> int:
     if isinstance(value, datetime):
-        value = to_seconds(value)
+        value = to_instant(value)[0]
     elif isinstance(value, str):
-        if not (_HEX.fullmatch(value) or (value.isascii() and value.isdigit())):
+        if not (HEX_NUMBER.fullmatch(value) or (value.isascii() and value.isdigit())):
             raise ValueError("expected Unix seconds as decimal or 0x text")
         value = int(value, 10 if value.isdigit() else 16)
     seconds: int = INT.encode(value)
@@ -141,28 +162,24 @@ def _timestamp(value: Any) -> int:
     return seconds
 
 
-def store_hash(text: str | None) -> bytes | None:
-    """A hash as stored: 0x00 and its bytes, or 0x01 and its text if it is not whole hex bytes."""
-    if text is None:
-        return None
-    if text[:2] == "0x" and len(text) % 2 == 0:
-        return bytes.fromhex("00" + text[2:])
-    return b"\x01" + text.encode()
-
-
-def _load_hash(stored: bytes | None) -> str | None:
-    if stored is None:
-        return None
-    return stored[1:].decode() if stored[0] else "0x" + stored[1:].hex()
-
-
 def store_block(block: Block) -> StoredRow:
-    return block.number, store_hash(block.hash), block.timestamp, store_hash(block.parent_hash)
+    text = block.hash
+    key = text and hash_key(text)
+    digits = len(text) - 2 if text and key != text else None
+    parent, microsecond = store_hash(block.parent_hash), block.microsecond or None
+    return block.number, store_hash(key), block.timestamp, parent, microsecond, digits
 
 
 def load_block(row: StoredRow) -> Block:
+    number, key, timestamp, parent, microsecond, digits = row
+    text = key and load_hash(key)
     block = object.__new__(Block)
     block.__dict__.update(
-        number=row[0], hash=_load_hash(row[1]), timestamp=row[2], parent_hash=_load_hash(row[3])
+        number=number,
+        hash=with_digits(text, digits) if digits else text,
+        timestamp=timestamp,
+        parent_hash=parent and load_hash(parent),
     )
+    if microsecond:
+        block.__dict__["microsecond"] = microsecond
     return block

@@ -32,7 +32,7 @@ def encode(row, height):
         key = {key_from_row}
         return key, ({stored})
     except REFUSALS:
-        blame(row)
+        blame(row, height)
 
 def encode_key(key):
     try:
@@ -58,8 +58,8 @@ def decode_found(key, found):
 class Codec:
     """The conversions of one declared class."""
 
-    #: The key and the stored row of a live version that opens at the height.
-    encode: Callable[[Any, int], tuple[StoredKey, StoredRow]]
+    #: The key and the stored row of a live version that opens at the height, if there is one.
+    encode: Callable[[Any, int | None], tuple[StoredKey, StoredRow]]
     encode_key: Callable[[Any], StoredKey]
     decode: Callable[[StoredRow], Any]
     #: The same, from a key and what `Storage.seeker` found for it.
@@ -132,10 +132,16 @@ class Codec:
         in_index = field.indexed or field.name in self.table.id
         return bounded(value_type.encode, MAX_KEY_BYTES if in_index else MAX_VALUE_BYTES)
 
-    def _blame(self, row: Row) -> NoReturn:
-        for name in self.fields:
-            self.encode_field(name, getattr(row, name))
-        self._encode_odd_key(tuple(getattr(row, name) for name in self.table.id))
+    def _blame(self, row: Row, height: int | None) -> NoReturn:
+        key = tuple(getattr(row, name) for name in self.table.id)
+        try:
+            for name in self.fields:
+                self.encode_field(name, getattr(row, name))
+            self._encode_odd_key(key)
+        except InvalidValueError as error:
+            block = "" if height is None else f"block {height}, "
+            key = self.table.key_of(key)
+            raise InvalidValueError(f"{error} ({block}key {show(key)})") from None
         raise InvalidValueError(f"a row of {self.name} changed while it was being written")
 
     def _encode_odd_key(self, key: object) -> StoredKey:
@@ -221,6 +227,14 @@ def codec_of(cls: Any) -> Codec:
     return codec
 
 
+def _exact_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _exact_json(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_exact_json, value))
+    return str(value) if isinstance(value, int) and abs(value) >= 2**53 else value
+
+
 _JSON_SAFE: dict[str, Callable[[Any], Any]] = {
     "bytes": lambda value: "0x" + value.hex(),
     "float": lambda value: value if math.isfinite(value) else str(Decimal(value)),
@@ -228,7 +242,8 @@ _JSON_SAFE: dict[str, Callable[[Any], Any]] = {
     "datetime": lambda value: value.isoformat(),
     "UInt256": str,
     "Int256": str,
-    "int": lambda value: value if abs(value) < 2**53 else str(value),
+    "int": _exact_json,
+    "Json": _exact_json,
     "enum": lambda value: value.value,
 }
 
@@ -236,11 +251,11 @@ _JSON_SAFE: dict[str, Callable[[Any], Any]] = {
 def to_dict(row: Row) -> dict[str, Any]:
     """A row as values that survive any JSON parser. Raises `InvalidValueError` for a bad row.
 
-    Decimals, 256-bit integers and any `int` that a double cannot hold become decimal text, bytes
-    become `0x` text, and times ISO 8601.
+    Decimals, 256-bit integers and any `int` that a double cannot hold, inside `Json` too, become
+    decimal text. Bytes become `0x` text, and times ISO 8601.
     """
     codec = codec_of(type(row))
-    values: dict[str, Any] = vars(codec.decode(codec.encode(row, 0)[1]))
+    values: dict[str, Any] = vars(codec.decode(codec.encode(row, None)[1]))
     for name, field in codec.fields.items():
         if values[name] is not None and field.type in _JSON_SAFE:
             values[name] = _JSON_SAFE[field.type](values[name])

@@ -8,7 +8,7 @@ from state_store.declarations import Declaration
 from state_store.storage import Column, Index, Table
 from state_store.values import BOOL, BYTES, INT, STR, ValueType
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 LOWER = Column("_lower", INT)
 UPPER = Column("_upper", INT, nullable=True)
@@ -22,11 +22,16 @@ BLOCKS = Table(
         Column("hash", BYTES, nullable=True),
         Column("timestamp", INT, nullable=True),
         Column("parent_hash", BYTES, nullable=True),
+        Column("microsecond", INT, nullable=True),
+        # `hash` holds the hash's key. This is how many digits it was given with, if not as many.
+        Column("hash_digits", INT, nullable=True),
     ),
     width=1,
     primary=("number",),
     indexes=(BY_HASH, BY_TIME),
 )
+#: The same table, as a `Lookup` by hash sees it.
+BLOCK_HASHES = Table(BLOCKS.name, BLOCKS.columns[1::-1], width=1, primary=("hash",))
 
 #: The keys that each block wrote. It does the work of indexes on `_lower` and `_upper`.
 JOURNAL = Table(

@@ -40,7 +40,6 @@ from state_store.rules import (
     migration,
     points,
     prune,
-    ranges,
     references,
     samples,
     staging,
@@ -50,7 +49,7 @@ from state_store.rules.feed import Subscription
 from state_store.rules.history import started
 from state_store.rules.points import CURRENT
 from state_store.rules.run import settle, take_turn
-from state_store.rules.session import PAGE, Session
+from state_store.rules.session import Session
 from state_store.rules.summary import summary
 from state_store.rules.verify import verify
 from state_store.state import BlockState
@@ -111,12 +110,13 @@ class Store:
             read_only=options.read_only,
         )
 
-    def migrate(self) -> None:
+    def migrate(self, progress: Progress | None = None) -> None:
         """Create the store, or add new tables, optional fields and indexes, all at once.
 
-        Any other difference raises `SchemaMismatchError` and changes nothing.
+        Any other difference raises `SchemaMismatchError` and changes nothing. A store of an older
+        format is upgraded first, which `progress` is told about.
         """
-        migration.migrate(self._settled())
+        migration.migrate(self._settled(), progress)
 
     def drop(self) -> None:
         """Remove this store, with every table and all history. Other namespaces stay."""
@@ -226,7 +226,7 @@ class Store:
         Ranges may come in any order. Raises `ForkError` if a block contradicts the recorded chain
         or another handle has reverted below `last`, and `BlockNotRetainedError` at a floor.
         """
-        ranges.write_range(take_turn(self._session), first, last, updates, entities)
+        finish(streams.write_range(BLOCKING, self._session, first, last, updates, entities))
 
     def write_block(
         self, block: Block, mutations: Iterable[Mutation] = (), *, entities: Tables | None = None
@@ -344,7 +344,8 @@ class Store:
         session = self._settled()
         codec = session.codec(entity)
         if at is None and not codec.declaration.in_blocks:
-            stored = pages(session.rows, Scan(codec.table, PAGE))
+            session.fresh()  # which knows how large the rows are
+            stored = pages(session.rows, Scan(codec.table, session.page_rows(codec)))
             return started(map(partial(map, codec.decode), stored))
         return self.at(at).scan(entity)
 

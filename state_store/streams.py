@@ -22,10 +22,13 @@ from state_store.blocks import Block, Revert
 from state_store.declarations import Row
 from state_store.errors import InvalidValueError, each, show
 from state_store.results import RevertReport
-from state_store.rules import process, staging
+from state_store.rules import process, ranges, staging
+from state_store.rules.chain import follow
+from state_store.rules.head import Tail
 from state_store.rules.process import Process
 from state_store.rules.run import Run, take_turn
 from state_store.rules.session import Session
+from state_store.rules.staging import Staged
 from state_store.rules.tip import Rewind
 from state_store.state import BlockState
 
@@ -111,6 +114,51 @@ async def _end(pace: Pace, run: Run) -> None:
         await pace.call(run.close)
 
 
+async def _stage(pace: Pace, session: Session, staged: Staged, mutations: Any, cursor: Any) -> None:
+    """Encode a block's rows before its source is asked for more: they may be lazy, or reused."""
+    if type(mutations) is list and len(mutations) <= pace.inline_rows:
+        staging.stage(session, staged, mutations, cursor)
+    else:
+        await pace.call(staging.stage, session, staged, mutations, cursor)
+
+
+async def write_range(
+    pace: Pace,
+    session: Session,
+    first: int,
+    last: int,
+    updates: Any,
+    entities: Iterable[type[Row]] | None,
+) -> None:
+    first, last = ranges.check_span(first, last)
+    blocks, tail = list[Staged](), Tail()
+
+    def begin() -> list[str]:
+        take_turn(session).check_writable()
+        session.failed.check_revert(first)
+        return session.block_tables(entities)
+
+    try:
+        names = await pace.call(begin)
+        async for update in pace.items(updates):
+            staged, mutations, cursor = staging.unpack(update)
+            if not first <= staged.block.number <= last:
+                raise InvalidValueError(
+                    f"block {staged.block.number} is outside the range {first} to {last}"
+                )
+            tail = follow(tail, staged.block)
+            await _stage(pace, session, staged, mutations, cursor)
+            blocks.append(staged)
+        await pace.call(
+            ranges.attempt,
+            session,
+            lambda draft: ranges.replace(session, draft, names, first, last, blocks),
+        )
+    except BaseException:
+        session.failed.add(max(first, session.head.tail.height + 1 if session.head else 0), last)
+        raise
+
+
 async def apply_blocks(pace: Pace, session: Session, updates: Any) -> int:
     run = await pace.call(Run, session)
 
@@ -121,10 +169,7 @@ async def apply_blocks(pace: Pace, session: Session, updates: Any) -> int:
                 if not run.waiting:
                     await pace.call(run.refresh)
                 run.admit(staged)
-                if type(mutations) is list and len(mutations) <= pace.inline_rows:
-                    staging.stage(session, staged, mutations, cursor)
-                else:
-                    await pace.call(staging.stage, session, staged, mutations, cursor)
+                await _stage(pace, session, staged, mutations, cursor)
                 if not run.weigh(staged):
                     await pace.call(run.flush)
                 run.add(staged)

@@ -17,7 +17,7 @@ from state_store.rules import listing, points
 from state_store.rules.coverage import check_retained, oldest_retained
 from state_store.rules.history import started
 from state_store.rules.references import pin_at
-from state_store.rules.session import PAGE, Rows, Session
+from state_store.rules.session import Rows, Session
 from state_store.storage import Scan, pages
 from state_store.values import EXACT
 
@@ -103,8 +103,8 @@ class View:
         return to_table(codec, self._pages(codec))
 
     def _pages(self, codec: Codec) -> Iterator[Rows]:
-        pin = self._pin
+        pin, size = self._pin, self._session.page_rows(codec)
         if codec.kind == "entity" or pin is None:
-            return listing.all_pages(codec.table, partial(listing.pinned, pin, codec))
-        scan = Scan(codec.table, PAGE, last=pin.height)
+            return listing.all_pages(codec.table, partial(listing.pinned, pin, codec), size)
+        scan = Scan(codec.table, size, last=pin.height)
         return pages(lambda query: pin.read(codec, query)[1][0], scan)

@@ -228,10 +228,9 @@ class Writer:
             if isinstance(write, Apply):
                 self._refused.check(tail, block.number)
                 self._tail = follow(tail, block)
-                self._refused.forget_up_to(block.number)
-            elif tail.tip is not None and block.number > tail.tip:
+            elif block.number > tail.height:
                 self._tail = Tail(block.number)
-            self._refused.discard(block.number)
+            self._refused.forget_up_to(self._tail.height)
 
     def _work(self) -> None:
         try:

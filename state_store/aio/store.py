@@ -221,10 +221,8 @@ class AsyncStore(Twin[Store]):
         entities: Tables | None = None,
     ) -> None:
         """`Store.write_range`."""
-        gathered = [update async for update in workers.items(updates)]
-        await self._workers.write(
-            self._blocking.write_range, first, last, gathered, entities=entities
-        )
+        session = self._blocking._session
+        await streams.write_range(self._pace, session, first, last, updates, entities)
 
     def subscribe(
         self,
@@ -257,7 +255,7 @@ class Connecting:
         return self.__aenter__().__await__()
 
     async def __aenter__(self) -> AsyncStore:
-        self._store = AsyncStore(await asyncio.to_thread(self._open))
+        self._store = AsyncStore(await workers.opened(asyncio.to_thread(self._open)))
         return self._store
 
     async def __aexit__(self, *error: object) -> None:

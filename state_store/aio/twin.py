@@ -45,6 +45,10 @@ def iterating(
 ) -> Callable[Concatenate[Any, P], AsyncIterator[T]]:
     @wraps(method)
     def twin(self: Twin[Any], /, *args: P.args, **keywords: P.kwargs) -> AsyncIterator[T]:
-        return self._workers.iterate(partial(method, self._blocking, *args, **keywords))
+        # The work starts at the first step, and by then the caller may have reused a dict.
+        given: Any = {
+            name: dict(it) if isinstance(it, dict) else it for name, it in keywords.items()
+        }
+        return self._workers.iterate(partial(method, self._blocking, *args, **given))
 
     return twin

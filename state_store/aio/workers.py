@@ -15,12 +15,14 @@ from typing import Any, TypeVar
 from state_store.errors import each
 from state_store.rules.session import Session
 from state_store.storage import Worker
+from state_store.store import Store
 from state_store.streams import plain_result
+from state_store.writer import Writer
 
 T = TypeVar("T")
+C = TypeVar("C", Store, Writer)
 
 _MAX_READERS = 8
-_CHUNK = 1000
 #: The longest that a stream of blocks keeps the event loop to itself.
 _TURN_SECONDS = 0.002
 
@@ -90,8 +92,9 @@ class Workers:
             load[worker] -= 1
 
     async def iterate(self, start: Callable[[], Iterator[T]]) -> AsyncIterator[T]:
-        items = await self.read(start)
-        while chunk := await self.read(lambda: list(islice(items, _CHUNK))):
+        items, session = await self.read(start), self._session
+        size = min(map(session.page_rows, map(session.schema.whole, session.schema.stored)))
+        while chunk := await self.read(lambda: list(islice(items, size))):
             for item in chunk:
                 yield item
 
@@ -101,6 +104,21 @@ class Workers:
 
     def _start(self) -> Worker:
         return self._session.storage.worker() or _Thread()
+
+
+async def opened(opening: Awaitable[C]) -> C:
+    """What a thread opens. If the caller is cancelled meanwhile, it is closed once it is open."""
+    task = asyncio.ensure_future(opening)
+
+    def close(_: object) -> None:
+        if not task.cancelled() and not task.exception():
+            task.result().close()
+
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        task.add_done_callback(close)
+        raise
 
 
 async def items(source: Any) -> AsyncIterator[Any]:

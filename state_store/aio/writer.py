@@ -8,7 +8,7 @@ from functools import wraps
 from types import CoroutineType
 from typing import Any, Concatenate, ParamSpec, Self
 
-from state_store.aio.workers import Workers
+from state_store.aio.workers import Workers, opened
 from state_store.writer import Writer, WriteResult
 
 P = ParamSpec("P")
@@ -77,7 +77,7 @@ class AsyncWriter:
     upsert_time_rows = _queueing(Writer.upsert_time_rows)
 
     async def __aenter__(self) -> Self:
-        self._writer = await self._workers.write(self._open)
+        self._writer = await opened(self._workers.write(self._open))
         return self
 
     async def __aexit__(self, *error: object) -> None:

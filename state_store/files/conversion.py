@@ -17,12 +17,13 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from state_store.blocks import Block, store_hash, to_hash
+from state_store.blocks import Block
 from state_store.codec import Codec
 from state_store.errors import InvalidValueError
 from state_store.files import spelling
 from state_store.files.request import Dates
 from state_store.files.spelling import Unreadable, each_of
+from state_store.hashes import store_hash, to_hash
 from state_store.limits import MAX_HEIGHT
 from state_store.values import BOOL, INT
 

@@ -183,7 +183,9 @@ def _state(
     if pin is None:
         return None, iter(())
     if codec.kind == "entity":
-        return pin.height, listing.all_pages(codec.table, partial(listing.pinned, pin, codec))
+        return pin.height, listing.all_pages(
+            codec.table, partial(listing.pinned, pin, codec), session.page_rows(codec)
+        )
     first = session.schema.starts[codec.name] if start is None else check_span(start, pin.height)[0]
 
     def read(query: Query) -> Rows:
@@ -216,9 +218,12 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
 
 def _write_lines(file: BinaryIO, shape: _Shape, stored: Iterable[Rows]) -> None:
     codec, dump = shape.codec, json.JSONEncoder(separators=(",", ":")).encode
+    documents = [name for name, field in codec.fields.items() if field.type == "Json"]
     for rows in stored:
         for row in rows:
-            values = to_dict(codec.decode(row))
+            decoded = codec.decode(row)
+            # An integer within JSON stays a number, or importing the file would make it text.
+            values = to_dict(decoded) | {name: getattr(decoded, name) for name in documents}
             if shape.height:
                 height = row[codec.table.width]
                 values = {shape.height: height if height < 2**53 else str(height), **values}

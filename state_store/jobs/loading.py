@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow.compute as pc
 
-from state_store.blocks import Block, store_hash
 from state_store.codec import Codec
-from state_store.errors import ForkError, JobError
+from state_store.errors import JobError
 from state_store.files.intake import Intake
-from state_store.layout import BLOCKS, BY_HASH, JOURNAL
-from state_store.rules import chain, ranges, samples
+from state_store.layout import JOURNAL
+from state_store.rules import chain, hash_index, ranges, samples
 from state_store.rules.head import Draft, Tail
 from state_store.rules.session import PAGE, Session
 from state_store.rules.staging import Scale, Staged
@@ -131,26 +130,14 @@ class _Ranges:
 
         rehearse(lambda draft: self._admit(draft, first, last, last))
         rehearse(lambda draft: ranges.replace(session, draft, [self._codec.name], first, first, []))
-        hashed = bool(session.rows(Scan(BLOCKS, 1, BY_HASH)))
         tail = Tail()
         for blocks in _chunks(self._intake.blocks(), PAGE):
             for block in blocks:
                 tail = chain.follow(tail, block)
             if any(b.hash or b.parent_hash or b.timestamp is not None for b in blocks):
                 chain.record(session, Draft(session.fresh(), session.token), blocks)
-            if hashed:
-                self._check_hashes([block for block in blocks if block.hash])
+            hash_index.check_unique(session.rows, blocks)
             self._hold.note()
-
-    def _check_hashes(self, blocks: Sequence[Block]) -> None:
-        for some in _chunks(blocks, 100):
-            scans = (Scan(BLOCKS, 1, BY_HASH, (store_hash(block.hash),)) for block in some)
-            for block, found in zip(some, self._session.read(*scans)[1], strict=True):
-                if found and found[0][0] != block.number:
-                    raise ForkError(
-                        f"block {block.number} has the hash {block.hash}, which is recorded for "
-                        f"block {found[0][0]}"
-                    )
 
     def _admit(self, draft: Draft, first: int, last: int, end: int) -> None:
         """Refuse heights that hold rows, and a job up to `end` that a revert has overtaken."""

@@ -21,6 +21,7 @@ from state_store.errors import BackendError, StateStoreError
 from state_store.layout import BLOCKS, BUNDLES, CURSORS, JOURNAL, LOG
 from state_store.results import Progress
 from state_store.rules import history, migration, spans
+from state_store.rules.chain import with_newest
 from state_store.rules.coverage import consensus
 from state_store.rules.feed import upsets
 from state_store.rules.head import Draft, Head
@@ -32,12 +33,17 @@ from state_store.storage import Erase, Insert, Scan, StoredRow, Table
 from state_store.values import stored_size
 
 _RECENT_HEIGHTS = 64
+_RECENT_BYTES = 128 * 2**20
 _ATTEMPTS = 5
 _RECENT_ATTEMPTS = 200
 
 
 class _MovedError(Exception):
     """The source changed in a way that cannot be undone, so the copy must begin again."""
+
+
+class _TooLargeError(Exception):
+    """The newest blocks do not fit in memory, so fewer of them must be read at once."""
 
 
 def copy(source: Session, target: Session, start: object, progress: Progress | None) -> None:
@@ -49,7 +55,7 @@ def copy(source: Session, target: Session, start: object, progress: Progress | N
             return
         except BaseException as error:
             with suppress(StateStoreError):
-                target.storage.drop(created)
+                target.drop(created)
             target.forget()
             if not isinstance(error, _MovedError):
                 raise
@@ -65,16 +71,21 @@ def _too_busy() -> BackendError:
 
 
 def _capture(source: Session, start: object) -> _Moment:
+    recent = _RECENT_HEIGHTS
     for _ in range(_RECENT_ATTEMPTS):
-        with suppress(_MovedError):
-            return _Moment(source, None if start is None else locate(source, start)[1])
+        try:
+            return _Moment(source, None if start is None else locate(source, start)[1], recent)
+        except _TooLargeError:
+            recent //= 4
+        except _MovedError:
+            pass
     raise _too_busy()
 
 
 class _Moment:
     """A head, with its cursors, its bundles and its blocks above the height `settled`."""
 
-    def __init__(self, source: Session, start: Pin | None) -> None:
+    def __init__(self, source: Session, start: Pin | None, recent: int) -> None:
         self._source = source
         head, (self.cursors, self.bundles) = source.read(
             Scan(CURSORS, EVERYTHING), Scan(BUNDLES, EVERYTHING)
@@ -88,17 +99,17 @@ class _Moment:
                 start.check(head, codec)
                 self.floors[codec.name] = start.height
         tip = head.tail.height
-        self.settled = max(tip - _RECENT_HEIGHTS, -1, *self.floors.values())
+        self.settled = max(tip - recent, -1, *self.floors.values())
 
         above = Scan(BLOCKS, PAGE, first=self.settled + 1, last=tip)
         self.recent = {row[0]: Staged(load_block(row), {}) for row in source.walk(above)}
-        written = [
-            (codec, row)
-            for codec in self.codecs
-            if codec.declaration.in_blocks
-            for span in spans.within(head.covered.get(codec.name, ()), self.settled + 1, tip)
-            for row in chain.from_iterable(history.writes(source, codec, *span))
-        ]
+        written, size = list[tuple[Codec, StoredRow]](), 0
+        for codec in self.codecs:
+            for span in spans.within(head.covered.get(codec.name, ()), self.settled + 1, tip):
+                for rows in history.writes(source, codec, *span):
+                    if (size := size + codec.size(rows, len(rows))) > _RECENT_BYTES:
+                        raise _TooLargeError
+                    written += [(codec, row) for row in rows]
         if any(floor > self.settled for floor in self.check(tip).floors.values()):
             raise _MovedError
         for codec, row in written:
@@ -132,16 +143,21 @@ class _Copy:
 
     def run(self) -> None:
         moment, walk = self._moment, self._source.walk
-        self._insert(BLOCKS, walk(Scan(BLOCKS, PAGE, last=moment.settled)))
+        records = walk(Scan(BLOCKS, PAGE, last=moment.settled))
+        if not moment.head.upgraded:
+            records = map(store_block, map(load_block, records))
+        self._insert(BLOCKS, records)
+        # Before the rows. Prune erases the journal as it goes, and a version that was copied
+        # without its entry could never be pruned from the copy.
+        journal = (row for row in walk(Scan(JOURNAL, PAGE)) if self._keeps(row[0], row[1]))
+        self._insert(JOURNAL, (row for row in journal if row[1] > moment.floors.get(row[0], -1)))
         for codec in moment.codecs:
-            rows = walk(Scan(codec.table, PAGE))
+            rows = walk(Scan(codec.table, self._source.page_rows(codec)))
             if codec.kind == "entity":
                 rows = self._versions(codec, rows)
             elif codec.kind == "event":
                 rows = (row for row in rows if self._keeps(codec.name, row[codec.table.width]))
             self._insert(codec.table, rows)
-        journal = (row for row in walk(Scan(JOURNAL, PAGE)) if self._keeps(row[0], row[1]))
-        self._insert(JOURNAL, (row for row in journal if row[1] > moment.floors.get(row[0], -1)))
         self._insert(LOG, walk(Scan(LOG, PAGE, last=moment.head.position)))
         self._insert(CURSORS, moment.cursors)
         latest = moment.check(moment.settled)
@@ -221,7 +237,7 @@ class _Copy:
     def _publish(self, draft: Draft, latest: Head) -> None:
         moment, head = self._moment, draft.head
         head.unfinished, head.schema = None, head.revision
-        draft.move_tip(moment.head.tail)
+        draft.move_tip(with_newest(self._target, moment.head.tail))
         head.covered = moment.head.covered
         head.floors = {
             name: max(moment.floors.get(name, 0), latest.floors.get(name, 0))

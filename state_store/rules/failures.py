@@ -1,29 +1,50 @@
-"""The blocks that could not be applied. One above them would make them pass for empty."""
+"""The writes that did not happen, and that later blocks must not pass over.
+
+A block above a failed one would record it as empty, and a block after a failed revert would build
+on a dead branch.
+"""
 
 from __future__ import annotations
 
+import threading
+
 from state_store.errors import BlockOrderError
+from state_store.limits import MAX_HEIGHT
+from state_store.rules import spans
 from state_store.rules.head import Tail
 
 #: A caller that ignores this many refusals in a row is not going to give each block again.
 _REMEMBERED = 1000
 
 
-class Failures(set[int]):
-    #: Whether a queued revert did not happen, so that the tip is on a dead branch.
-    revert_failed = False
-
-    def __bool__(self) -> bool:
-        return self.revert_failed or len(self) > 0
-
-    def clear(self) -> None:
-        super().clear()
+class Failures:
+    def __init__(self) -> None:
+        self._heights: spans.Spans = ()
+        self._lock = threading.RLock()
         self.revert_failed = False
 
+    def __bool__(self) -> bool:
+        return self.revert_failed or bool(self._heights)
+
+    def clear(self) -> None:
+        with self._lock:
+            self._heights, self.revert_failed = (), False
+
     def take(self, other: Failures) -> None:
-        self.update(other)
-        self.revert_failed |= other.revert_failed
-        other.clear()
+        with self._lock, other._lock:
+            self._heights = spans.union([self._heights, other._heights])
+            self.revert_failed |= other.revert_failed
+            other.clear()
+
+    def add(self, first: int, last: int | None = None) -> None:
+        with self._lock:
+            added = spans.add(self._heights, first, first if last is None else last)
+            self._heights = added[:_REMEMBERED]
+
+    def forget_up_to(self, tip: int) -> None:
+        if self._heights:
+            with self._lock:
+                self._heights = spans.within(self._heights, tip + 1, MAX_HEIGHT)
 
     def check_revert(self, height: int) -> None:
         if self.revert_failed:
@@ -31,22 +52,12 @@ class Failures(set[int]):
                 f"block {height} follows a revert that did not happen; revert again"
             )
 
-    def add(self, height: int) -> None:
-        if len(self) < _REMEMBERED or height < max(self):
-            super().add(height)
-        if len(self) > _REMEMBERED:
-            self.discard(max(self))
-
     def check(self, tail: Tail, height: int) -> None:
         """Refuse a block if one between the tip and it has failed."""
         if self:
             self.check_revert(height)
-            if skipped := [failed for failed in tuple(self) if tail.height < failed < height]:
+            if skipped := spans.within(self._heights, tail.height + 1, height - 1):
                 raise BlockOrderError(
-                    f"block {height} is above block {min(skipped)}, which this handle failed to "
+                    f"block {height} is above block {skipped[0][0]}, which this handle failed to "
                     "apply; apply that one first, or revert"
                 )
-
-    def forget_up_to(self, tip: int) -> None:
-        if self:
-            self.difference_update([failed for failed in tuple(self) if failed <= tip])

@@ -9,8 +9,10 @@ from msgspec import Struct
 
 from state_store.errors import BackendError, FormatVersionError
 from state_store.layout import FORMAT_VERSION, LOG
+from state_store.rules import large_rows
+from state_store.rules.large_rows import Sizes
 from state_store.rules.spans import Spans
-from state_store.storage import Commit, Insert, Write
+from state_store.storage import Commit, Insert, Upsert, Write
 
 #: How many handles' last commits the head remembers, for those whose reply is lost.
 REMEMBERED_WRITERS = 16
@@ -24,10 +26,12 @@ class Tail(Struct, frozen=True):
     """What the next block must agree with."""
 
     tip: int | None = None
-    #: The hash of the block at the tip, if one is recorded there.
+    #: The height and the hash of the newest recorded block.
+    newest: int | None = None
     hash: str | None = None
-    #: The latest recorded timestamp.
+    #: The latest recorded timestamp, and its fraction of a second.
     time: int | None = None
+    microsecond: int = 0
 
     @property
     def height(self) -> int:
@@ -59,6 +63,13 @@ class Head(Struct, omit_defaults=True):
     #: The same two, among entries that reverted or replaced heights.
     upset: int = 0
     dropped_upset: int = 0
+    large_rows: dict[str, Sizes] = {}
+    #: During an upgrade, the height from which hashes may not be stored as their keys yet.
+    unkeyed_from: int | None = None
+
+    @property
+    def upgraded(self) -> bool:
+        return self.format == FORMAT_VERSION and self.unkeyed_from is None
 
 
 class Entry(Struct, omit_defaults=True):
@@ -108,7 +119,11 @@ class Draft:
     @property
     def changes(self) -> bool:
         head, before = self.head, self.before
-        return bool(self.writes) or head.floors is not before.floors or head.schema != before.schema
+        return (
+            bool(self.writes)
+            or head.floors is not before.floors
+            or (head.schema, head.unkeyed_from) != (before.schema, before.unkeyed_from)
+        )
 
     def move_tip(self, tail: Tail) -> None:
         self.head.tail = tail
@@ -128,6 +143,14 @@ class Draft:
         writers[self.writer] = head.revision
         if len(writers) > REMEMBERED_WRITERS:
             del writers[next(iter(writers))]
+        for write in self.writes:
+            if (
+                isinstance(write, (Insert, Upsert))
+                and large_rows.unbounded_columns(write.table)
+                and (sizes := large_rows.measure(write.table, write.values))
+            ):
+                name, counted = write.table.name, head.large_rows
+                head.large_rows = counted | {name: large_rows.added(counted.get(name, {}), sizes)}
         expected = None if before.revision == before.created else before.revision
         return Commit(expected, head.revision, _encode(head).decode(), self.writes)
 

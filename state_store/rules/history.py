@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 from itertools import chain, groupby, islice
 from operator import itemgetter
 from typing import Any, TypeVar
@@ -17,8 +18,8 @@ from state_store.results import Change, Version
 from state_store.rules import journal
 from state_store.rules.coverage import check_covered, check_retained, oldest_retained
 from state_store.rules.points import holding
-from state_store.rules.references import locate, pin_at
-from state_store.rules.session import PAGE, Rows, Session
+from state_store.rules.references import Pin, locate, pin_at, place
+from state_store.rules.session import Rows, Session
 from state_store.storage import Lookup, Query, Scan, Seek, pages
 
 T = TypeVar("T")
@@ -47,7 +48,9 @@ def versions(
     )
     _check_order(low, top.height)
     lower, upper = table.width, table.width + 1
-    later = Scan(table, PAGE, equal=table.parts(stored), first=low + 1, last=top.height)
+    later = Scan(
+        table, session.page_rows(codec), equal=table.parts(stored), first=low + 1, last=top.height
+    )
     head, (earliest, more) = top.read(codec, Seek(table, [stored], low), later)
     if asked:
         asked.check(head, codec)
@@ -60,7 +63,7 @@ def versions(
             for row in rows
             if row[lower] != row[upper]
         ]
-        if len(more) < PAGE:
+        if len(more) < later.limit:
             return
         reached = more[-1][lower]
         head, (more,) = top.read(codec, replace(later, first=reached + 1))
@@ -81,9 +84,9 @@ def changes(session: Session, codec: Codec, a: object, b: object) -> Iterator[li
     parts = session.walk(journal.scan(table.name, low + 1, high))
     keys = sorted(journal.summarise(table, parts).keys)
     read()
-    values = table.width + 2
-    for start in range(0, len(keys), PAGE):
-        some = keys[start : start + PAGE]
+    values, size = table.width + 2, session.page_rows(codec)
+    for start in range(0, len(keys), size):
+        some = keys[start : start + size]
         results = read(*(Seek(table, some, pin.height) for pin in pins))
         before, after = (
             {table.key_of(row): row for row in holding(codec, rows, pin.height)}
@@ -110,20 +113,19 @@ def events(
     reverse: bool,
 ) -> Iterator[list[tuple[Block, Any]]]:
     table, wanted = codec.table, _filters(codec, where)
-    _, top = pin_at(session, last)
-    low = session.schema.starts[codec.name] if first is None else locate(session, first)[1].height
+    low, top = _window(session, codec.name, first, last)
     if top is None:
         return
-    if first is not None:
-        _check_order(low, top.height)
 
     def read(query: Query) -> Rows:
         head, (rows,) = session.read(query)
         top.check_branch(head, codec.name)
-        check_covered(session, head, codec.name, low, min(top.through, head.tail.height))
+        through = min(top.through, head.tail.height)
+        if low <= through or not (isinstance(first, datetime) or isinstance(last, datetime)):
+            check_covered(session, head, codec.name, low, through)
         return rows
 
-    scan = Scan(table, PAGE, first=low, last=top.height, reverse=bool(reverse))
+    scan = Scan(table, session.page_rows(codec), first=low, last=top.height, reverse=bool(reverse))
     if wanted:
         scans = [
             replace(scan, index=table.index(name), equal=(value,)) for name, value in wanted.items()
@@ -136,6 +138,32 @@ def events(
         recorded = read(Lookup(BLOCKS, sorted({row[lower] for row in rows})))
         blocks = {row[0]: load_block(row) for row in recorded}
         yield [(blocks[row[lower]], codec.decode(row)) for row in rows]
+
+
+def _window(session: Session, name: str, first: object, last: object) -> tuple[int, Pin | None]:
+    """The lowest height whose events are wanted, and the highest; None if there is no tip.
+
+    Between two times there may be no block, and then the lowest is above the highest.
+    """
+    if isinstance(last, datetime):
+        end = place(session, last)
+        end.check_reached()
+        above, through = end.between
+        top: Pin | None = Pin(session, end.head, above - 1, through)
+    else:
+        top = pin_at(session, last)[1]
+    low = session.schema.starts[name]
+    if isinstance(first, datetime):
+        start = place(session, first, strictly=True)
+        start.check_reached()
+        if isinstance(last, datetime) and first > last:
+            raise InvalidValueError(f"first ({first}) is later than last ({last})")
+        low = max(low, start.between[0])
+    elif first is not None:
+        low = locate(session, first)[1].height
+        if top and not isinstance(last, datetime):
+            _check_order(low, top.height)
+    return low, top
 
 
 def _sparsest(session: Session, scans: list[Scan]) -> Scan:
@@ -153,9 +181,9 @@ def writes(session: Session, codec: Codec, first: int, last: int) -> Iterator[Ro
 
     Nothing is checked: the caller must know that the heights stood still meanwhile.
     """
-    table = codec.table
+    table, size = codec.table, session.page_rows(codec)
     if codec.kind == "event":
-        yield from pages(session.rows, Scan(table, PAGE, first=first, last=last))
+        yield from pages(session.rows, Scan(table, size, first=first, last=last))
         return
     by_height = groupby(journal.entries(session, table, first, last), itemgetter(0))
     wanted = (
@@ -163,7 +191,7 @@ def writes(session: Session, codec: Codec, first: int, last: int) -> Iterator[Ro
         for height, parts in by_height
         for key in sorted(chain.from_iterable(keys for _, _, keys in parts))
     )
-    while some := list(islice(wanted, PAGE)):
+    while some := list(islice(wanted, size)):
         rows = session.rows(Lookup(table.by_primary, some))
         yield sorted(rows, key=itemgetter(table.width, *range(table.width)))
 

@@ -95,10 +95,10 @@ def current(session: Session, codec: Codec, keys: Slice, limit: int) -> Rows:
 def pinned(pin: Pin | None, codec: Codec, keys: Slice, limit: int) -> Rows:
     if pin is None:
         return []
-    return as_of(partial(pin.read, codec), codec, pin.height, keys, limit)
+    return as_of(partial(pin.read, codec), pin.session, codec, pin.height, keys, limit)
 
 
-def as_of(read: Read, codec: Codec, height: int, keys: Slice, limit: int) -> Rows:
+def as_of(read: Read, session: Session, codec: Codec, height: int, keys: Slice, limit: int) -> Rows:
     """The rows that hold at a height.
 
     Every key ever written is live or has been deleted, so two indexes name the candidates. Only
@@ -143,7 +143,7 @@ def as_of(read: Read, codec: Codec, height: int, keys: Slice, limit: int) -> Row
         # Ask next for a little more than the yield so far suggests, but grow by steps.
         seen += len(alive) + len(gone)
         suggested = (limit - len(rows)) * (seen + 1) * 5 // (4 * len(rows) + 4)
-        step = 8 + min(suggested, 4 * seen, max(limit, 4 * PAGE))
+        step = 8 + min(suggested, 4 * seen, max(limit, 4 * session.page_rows(codec)))
     return rows[:limit]
 
 
@@ -153,9 +153,9 @@ def _journalled(table: Table, parts: Rows, keys: Slice) -> Rows:
     return [(*key, MAX_HEIGHT) for key in written if keys.holds(key)]
 
 
-def all_pages(table: Table, fetch: Callable[[Slice, int], Rows]) -> Iterator[Rows]:
+def all_pages(table: Table, fetch: Callable[[Slice, int], Rows], size: int) -> Iterator[Rows]:
     keys: Slice | None = Slice()
     while keys:
-        rows = fetch(keys, PAGE)
+        rows = fetch(keys, size)
         yield rows
-        keys = keys.past(table, rows[-1]) if len(rows) == PAGE else None
+        keys = keys.past(table, rows[-1]) if len(rows) == size else None

@@ -11,13 +11,15 @@ from state_store.codec import Codec, codec_of
 from state_store.declarations import revive
 from state_store.errors import ConfigurationError, NotMigratedError
 from state_store.layout import BOOKKEEPING, CATALOG, FORMAT_VERSION
+from state_store.results import Progress
 from state_store.rules.head import Draft, Head
 from state_store.rules.schema import Schema
 from state_store.rules.session import Session
+from state_store.rules.upgrade import upgrade
 from state_store.storage import Create, Table, Upsert
 
 
-def migrate(session: Session) -> None:
+def migrate(session: Session, progress: Progress | None) -> None:
     with session.lock:
         try:
             head = session.fresh()
@@ -32,6 +34,8 @@ def migrate(session: Session) -> None:
         # Most calls find nothing to do, and those need neither the lock nor the right to write.
         trial = Draft(head, session.token)
         _extend(session.schema, trial)
+        if not (head.upgraded or session.options.read_only):
+            upgrade(session, progress)
         if trial.writes:
             session.transact(lambda draft: _extend(session.schema, draft))
 
@@ -75,5 +79,4 @@ def drop(session: Session) -> None:
         except NotMigratedError:
             return
         schema = session.schema
-        session.storage.drop([*(schema.whole(name).table for name in schema.stored), *BOOKKEEPING])
-        session.forget()
+        session.drop([*(schema.whole(name).table for name in schema.stored), *BOOKKEEPING])

@@ -60,7 +60,11 @@ class Process:
                 "a backfill cannot revert, which would move the tip of every table; give it a "
                 "stream of the final chain, and leave reverts to the process at the tip"
             )
-        self.run.flush()
+        try:
+            self.run.flush()
+        except BaseException:
+            self.session.failed.revert_failed = True
+            raise
         tip.revert_to(self.session, item.at, item.cursor)
         self._refresh()
         self._skipped, self.run.position = Tail(), self.run.base.position

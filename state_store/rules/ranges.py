@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+
+from msgspec import structs
 
 from state_store.blocks import to_height
-from state_store.declarations import Row
-from state_store.errors import BlockNotRetainedError, ForkError, InvalidValueError, each
+from state_store.errors import BlockNotRetainedError, ForkError, InvalidValueError
 from state_store.rules import chain, cursors
 from state_store.rules.feed import upsets
-from state_store.rules.head import Draft, Entry, Head, Tail
+from state_store.rules.head import Draft, Entry, Head
 from state_store.rules.session import Session
 from state_store.rules.splice import cover, splice
-from state_store.rules.staging import Staged, stage, unpack
+from state_store.rules.staging import Staged
 
 
 def check_span(first: object, last: object) -> tuple[int, int]:
@@ -21,29 +21,6 @@ def check_span(first: object, last: object) -> tuple[int, int]:
     if low > high:
         raise InvalidValueError(f"a range cannot run from block {low} down to {high}")
     return low, high
-
-
-def write_range(
-    session: Session,
-    first: int,
-    last: int,
-    updates: Iterable[Any],
-    entities: Iterable[type[Row]] | None,
-) -> None:
-    session.check_writable()
-    first, last = check_span(first, last)
-    names = session.block_tables(entities)
-    blocks, tail = [], Tail()
-    for update in each(updates, "updates"):
-        staged, mutations, cursor = unpack(update)
-        if not first <= staged.block.number <= last:
-            raise InvalidValueError(
-                f"block {staged.block.number} is outside the range {first} to {last}"
-            )
-        tail = chain.follow(tail, staged.block)
-        stage(session, staged, mutations, cursor)
-        blocks.append(staged)
-    attempt(session, lambda draft: replace(session, draft, names, first, last, blocks))
 
 
 def attempt(session: Session, plan: Callable[[Draft], object]) -> Head:
@@ -96,7 +73,7 @@ def replace(
                 head.tail.height,
             )
     if head.tail.tip is None or last > head.tail.tip:
-        draft.move_tip(Tail(last, None, head.tail.time))
+        draft.move_tip(structs.replace(head.tail, tip=last))
     chain.record(session, draft, [staged.block for staged in blocks])
     changed, replaced = splice(session, draft, names, first, last, blocks)
     cover(session, draft, names, first, last)

@@ -2,22 +2,34 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from datetime import datetime
+from typing import NamedTuple, TypeAlias
 
-from state_store.blocks import Block, load_block, store_hash, to_hash, to_height, to_seconds
+from msgspec.structs import replace
+
+from state_store.blocks import Block, load_block, to_height, to_instant
 from state_store.codec import Codec
-from state_store.errors import BlockNotCoveredError, NoSuchBlockError
+from state_store.errors import BackendError, BlockNotCoveredError, NoSuchBlockError
+from state_store.hashes import hash_key, load_hash, same_hash, spellings, store_hash, to_hash
 from state_store.layout import BLOCKS, BY_HASH, BY_TIME
 from state_store.rules import spans
 from state_store.rules.coverage import check_processed, check_readable
 from state_store.rules.feed import upsets
+from state_store.rules.hash_index import heights_of
 from state_store.rules.head import Head
 from state_store.rules.session import Rows, Session
-from state_store.storage import Query, Scan
+from state_store.storage import Query, Scan, StoredRow
 from state_store.values import encode_as
 
-_NUMBER_AND_TIME = ("number", "timestamp")
+#: Makes the query to run at a height, which may be given as the scan that finds it.
+AtHeight: TypeAlias = Callable[[int | Scan], Query]
+
+_RECORD = ("number", "hash", "timestamp", "microsecond")
+#: Records to a request, in a search among the blocks of one second.
+_WITHIN_A_SECOND = 32
+_ATTEMPTS = 10
 _REFERENCE = "a block reference (a height, a hash or a time)"
 
 
@@ -70,67 +82,145 @@ class Pin:
 def check_reference(at: object) -> None:
     """Refuse what cannot be a block reference, without looking it up."""
     if isinstance(at, datetime):
-        encode_as("a block's time", to_seconds, at)
+        encode_as("a block's time", to_instant, at)
     elif isinstance(at, str | bytes | bytearray):
         to_hash(at)
     else:
         to_height(at, _REFERENCE)
 
 
-def locate(
-    session: Session, at: object, query: Callable[[int | Scan], Query] | None = None
-) -> tuple[Head, Pin, Rows]:
+def locate(session: Session, at: object, query: AtHeight | None = None) -> tuple[Head, Pin, Rows]:
     """Resolve a reference, and run `query` at its height in the same snapshot.
 
-    Raises `NoSuchBlockError`, or `BlockNotCoveredError` above the tip.
+    Raises `NoSuchBlockError`, or `BlockNotCoveredError` above the tip or after its time.
     """
-    if not isinstance(at, str | bytes | bytearray | datetime):
+    if isinstance(at, datetime):
+        placed = place(session, at, query)
+        placed.check_reached()
+        return placed.head, placed.pin(), placed.rows
+    if isinstance(at, str | bytes | bytearray):
+        head, height, rows = _by_hash(session, to_hash(at), query)
+    else:
         height = to_height(at, _REFERENCE)
         head, results = session.read(query(height)) if query else session.read()
         check_processed(head, height)
-        return head, Pin(session, head, height, height), results[0] if query else []
+        rows = results[0] if query else []
+    return head, Pin(session, head, height, height), rows
 
-    if isinstance(at, datetime):
-        seconds = encode_as("a block's time", to_seconds, at)
-        found = Scan(BLOCKS, 1, BY_TIME, last=seconds, reverse=True, columns=("number",))
-    else:
-        found = Scan(BLOCKS, 1, BY_HASH, equal=(store_hash(to_hash(at)),), columns=("number",))
-    queries: list[Query] = [Scan(BLOCKS, 2, first=found, columns=_NUMBER_AND_TIME)]
-    head, (blocks, *results) = session.read(*queries, *([query(found)] if query else ()))
-    if isinstance(at, datetime):
-        through = _last_candidate(session, head, at, blocks)
-    elif blocks:
-        through = blocks[0][0]
-    else:
+
+def _records_from(
+    session: Session, height: int | Scan, count: int, query: AtHeight | None
+) -> tuple[Head, Rows, Rows]:
+    """The first records from a height on, and the rows of `query` there."""
+    records = Scan(BLOCKS, count, first=height, columns=_RECORD)
+    head, found = session.read(records, query(height)) if query else session.read(records)
+    return head, found[0], found[1] if query else []
+
+
+def _by_hash(session: Session, text: str, query: AtHeight | None) -> tuple[Head, int, Rows]:
+    indexed = Scan(BLOCKS, 1, BY_HASH, equal=(store_hash(hash_key(text)),), columns=("number",))
+    head, records, rows = _records_from(session, indexed, 1, query)
+    if not records and not head.upgraded:
+        heights = heights_of(session.rows, spellings(text))
+        if (height := heights.get(text, min(heights.values(), default=None))) is not None:
+            head, records, rows = _records_from(session, height, 1, query)
+            records = [it for it in records if it[1] and same_hash(load_hash(it[1]), text)]
+    if not records:
         raise NoSuchBlockError(
-            f"no recorded block has the hash {to_hash(at)!r}: it is unknown, or it was reverted",
+            f"no recorded block has the hash {text!r}: it is unknown, or it was reverted",
             "unknown-hash",
         )
-    return head, Pin(session, head, blocks[0][0], through), results[0] if query else []
+    return head, records[0][0], rows
 
 
-def _last_candidate(session: Session, head: Head, time: datetime, blocks: Rows) -> int:
-    """The highest height that a time may mean, given the blocks on either side of it."""
-    following = blocks[1:] if blocks else session.rows(Scan(BLOCKS, 1, columns=_NUMBER_AND_TIME))
-    if following and following[0][1] is None:
+class Placed(NamedTuple):
+    """A time between two block records, either of which may be missing."""
+
+    session: Session
+    head: Head
+    time: datetime
+    before: StoredRow | None
+    after: StoredRow | None
+    #: What the query found at the block before.
+    rows: Rows
+
+    def check_reached(self) -> None:
+        """Refuse a time after the newest block's, since blocks up to it may be still to come."""
+        if self.after or (self.before and _instant(self.before) == to_instant(self.time)):
+            return
+        reached = "no block is recorded"
+        if self.before:
+            number, _, seconds, microsecond = self.before
+            newest = Block(number, None, seconds, microsecond=microsecond or 0).time
+            reached = f"the newest block, {number}, is of {newest and newest.isoformat()}"
+        raise BlockNotCoveredError(
+            f"{self.time.isoformat()} has not been reached: {reached}; wait for the indexer, or "
+            "ask for the current state"
+        )
+
+    @property
+    def between(self) -> tuple[int, int]:
+        """The heights between the two records."""
+        last = self.after[0] - 1 if self.after else self.head.tail.height
+        return self.before[0] + 1 if self.before else 0, last
+
+    def pin(self) -> Pin:
+        """The block before, unless one that has not been processed may be the better answer."""
+        session, head, time = self.session, self.head, self.time.isoformat()
+        if unknown := unprocessed(session, head, *self.between):
+            raise BlockNotCoveredError(
+                f"{time} may fall in blocks {unknown[0][0]} to {unknown[0][1]}, which have not "
+                "been processed; backfill them"
+            )
+        if not self.before:
+            raise NoSuchBlockError(
+                f"{time} is before the first recorded block", "before-first-block"
+            )
+        return Pin(session, head, self.before[0], self.between[1])
+
+
+def place(
+    session: Session, time: datetime, query: AtHeight | None = None, *, strictly: bool = False
+) -> Placed:
+    """Find the newest block up to a time, or `strictly` before it, and the record after that.
+
+    Raises `NoSuchBlockError` if a block without a timestamp leaves that open.
+    """
+    seconds, microsecond = encode_as("a block's time", to_instant, time)
+    limit = (seconds, microsecond - strictly)
+    # The index has whole seconds, so its answer is a first guess.
+    newest = Scan(BLOCKS, 1, BY_TIME, last=seconds, reverse=True, columns=("number",))
+    guess: int | Scan = newest
+    for _ in range(_ATTEMPTS):
+        head, records, rows = _records_from(session, guess, 2, query)
+        before, after, *_ = (*records, None, None)
+        if before is None:
+            after = next(iter(session.rows(Scan(BLOCKS, 1, columns=_RECORD))), None)
+        if (before is None or _instant(before) <= limit) and not (
+            after and _instant(after) <= limit
+        ):
+            break
+        stamped = session.walk(replace(newest, limit=_WITHIN_A_SECOND, columns=_RECORD))
+        earlier = (record[0] for record in stamped if _instant(record) <= limit)
+        guess = next(earlier, replace(newest, last=seconds - 1))
+    else:
+        raise BackendError(
+            f"{time.isoformat()} cannot be placed: the blocks around it keep changing, or their "
+            "times are out of order; try again, and then run verify",
+            retryable=True,
+        )
+    if after and after[2] is None:
         raise NoSuchBlockError(
-            f"{time.isoformat()} cannot be placed: block {following[0][0]} has no timestamp; "
+            f"{time.isoformat()} cannot be placed: block {after[0]} has no timestamp; "
             "give it one with record_blocks",
             "missing-timestamps",
         )
-    last: int = following[0][0] - 1 if following else head.tail.height
-    first = blocks[0][0] + 1 if blocks else 0
-    unknown = unprocessed(session, head, first, last)
-    if unknown:
-        raise BlockNotCoveredError(
-            f"{time.isoformat()} may fall in blocks {unknown[0][0]} to {unknown[0][1]}, which have "
-            "not been processed; backfill them"
-        )
-    if not blocks:
-        raise NoSuchBlockError(
-            f"{time.isoformat()} is before the first recorded block", "before-first-block"
-        )
-    return max(last, first - 1)
+    return Placed(session, head, time, before, after, rows)
+
+
+def _instant(record: StoredRow) -> tuple[float, int]:
+    """A record's time, to compare. One without a timestamp is never at or before a time."""
+    return math.inf if record[2] is None else record[2], record[3] or 0
 
 
 def unprocessed(session: Session, head: Head, first: int, last: int) -> spans.Spans:

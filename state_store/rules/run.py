@@ -13,12 +13,12 @@ from msgspec.structs import replace
 
 from state_store.blocks import Block
 from state_store.codec import Codec
-from state_store.errors import ForkError, WriterConflictError
+from state_store.errors import ClosedError, ForkError, WriterConflictError
 from state_store.rules import ranges, tip
 from state_store.rules.chain import follow
 from state_store.rules.coverage import consensus
 from state_store.rules.head import Draft, Head, Tail
-from state_store.rules.session import HashTakenError, Session
+from state_store.rules.session import Session
 from state_store.rules.staging import Scale, Staged
 
 #: Finished blocks are committed once no other has joined them for this long, or at this age.
@@ -101,6 +101,8 @@ class Run:
     def admit(self, staged: Staged) -> None:
         """Refuse a block that cannot come next, before any work is spent on it."""
         self._raise_failure()
+        if self._closed:
+            raise ClosedError("this handle was closed while its stream ran; connect again")
         if not self.backfill:
             if not self.waiting:
                 tip.check_fence(self.session, self.base)
@@ -178,11 +180,9 @@ class Run:
         last = blocks[-1].block
         try:
             self._commit(blocks, last.number)
-        except HashTakenError:
+        except ForkError:
             if count == 1:
-                raise ForkError(
-                    f"block {last.number} has the hash {last.hash}, which another height has too"
-                ) from None
+                raise
             # Halving finds the block, and commits those before it.
             self._commit_leading(count // 2)
             self._commit_leading(count - count // 2)

@@ -37,7 +37,7 @@ def encode_rows(session: Session, rows: Iterable[Any]) -> Upserts:
             cls = type(row)
             codec = session.codec(cls, "record", "series", write=True)
             found, width = upserts.setdefault(codec, {}), codec.table.width
-        key, stored = codec.encode(row, 0)
+        key, stored = codec.encode(row, None)
         if codec.kind == "series":
             key = (*stored[:width], boundary(stored[_TIME_AT], _MINUTE))
             stored = (*key, *stored[_TIME_AT:])
@@ -117,7 +117,8 @@ def between(
     low, high = (encode_as("a series' time", DATETIME.encode, time) for time in (start, end))
     table, key = codec.table, codec.encode_key(id)
     first, last = boundary(low, _MINUTE), boundary(high, _MINUTE)
-    for rows in pages(session.rows, Scan(table, PAGE, None, table.parts(key), first, last)):
+    scan = Scan(table, session.page_rows(codec), None, table.parts(key), first, last)
+    for rows in pages(session.rows, scan):
         yield [codec.decode(row) for row in rows if low <= row[_TIME_AT] <= high]
 
 

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
 
 from msgspec.structs import replace
 
+from state_store.blocks import load_block
 from state_store.codec import Codec
 from state_store.declarations import Kind, Row
 from state_store.errors import (
     BackendError,
     ClosedError,
     CommitUnknownError,
-    ForkError,
     InvalidValueError,
     NotMigratedError,
     ReadOnlyError,
@@ -28,16 +28,21 @@ from state_store.errors import (
 )
 from state_store.layout import BLOCKS, CATALOG
 from state_store.options import Options
+from state_store.rules import format_1, hash_index, large_rows, upgrade
 from state_store.rules.failures import Failures
 from state_store.rules.head import Draft, Head, load_head
 from state_store.rules.schema import Schema
 from state_store.storage import (
     Commit,
     DuplicateError,
+    Insert,
     Query,
     Scan,
+    Snapshot,
     Storage,
     StoredRow,
+    Table,
+    Upsert,
     Write,
     pages,
 )
@@ -48,16 +53,12 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Rows: TypeAlias = list[StoredRow]
 
-#: Rows to a request, where a read takes several.
-PAGE = 1000
+PAGE = large_rows.PAGE
 #: The limit of a scan that takes a small table whole.
 EVERYTHING = 2**31 - 1
 _ATTEMPTS = 4
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.002, 0.1
 _ARTICLES = {"entity": "an Entity", "event": "an Event", "record": "a Record", "series": "a Series"}
-
-
-class HashTakenError(ForkError):
-    """Some block of a commit has the hash of another. The database does not say which."""
 
 
 class QueueHooks(NamedTuple):
@@ -94,6 +95,8 @@ class Session:
         self.writers: list[QueueHooks] = []
         #: The thread that is in the middle of a commit.
         self._committer: int | None = None
+        #: When the store that this handle dropped was made. A replica may still show it.
+        self._dropped: int | None = None
         #: Whether this is a forked child's copy of its parent's handle.
         self.inherited = False
         _SESSIONS.add(self)
@@ -104,7 +107,7 @@ class Session:
                 raise
             head = Head(0, 0, 0, 0)
         if declared is None:
-            self.schema = self._load_schema(None)
+            self.schema = self._load_schema(None, head)
         #: Who had last moved the tip when this handle connected.
         self.met_mover = head.mover
         #: The log position up to which this handle's ranges have allowed for reverts.
@@ -113,24 +116,13 @@ class Session:
     def read(self, *queries: Query) -> tuple[Head, list[Rows]]:
         """Each query's rows, and the head of the snapshot that they came from."""
         self.check_open()
-        known = self.head
-        for attempt in range(_ATTEMPTS):
-            snapshot = self.storage.read(known.revision if known else None, queries)
-            if snapshot.head is None:
-                assert known is not None
-                return known, snapshot.results
-            head = load_head(snapshot.head)
-            if known and known.created != head.created:
-                raise SchemaMismatchError("the store was dropped and made again; connect again")
-            if known is None or head.revision > known.revision:
-                self._publish(head)
-                return head, snapshot.results
-            time.sleep(0.05 * 2**attempt)
-        raise BackendError(
-            "the database answers with older state than it did before: it is a lagging replica, "
-            "or it was restored and this handle must connect again",
-            retryable=True,
-        )
+        known = self.head or (self.fresh() if queries else None)
+        head, snapshot = self._read_from(known, queries)
+        if head is not known:
+            self._publish(head)
+            if known and known.format != head.format:
+                return self.read(*queries)
+        return head, snapshot.results
 
     def rows(self, query: Query) -> Rows:
         return self.read(query)[1][0]
@@ -180,7 +172,15 @@ class Session:
             raise InvalidValueError("entities must be a list of at least one table")
         return list({self.codec(cls, "entity", "event").name: None for cls in entities})
 
-    def transact(self, plan: Callable[[Draft], T], *, blind: bool = False) -> T:
+    def page_rows(self, codec: Codec) -> int:
+        """How many rows of a table a read may fetch at once, as of the last head seen."""
+        head = self.head or self.fresh()
+        sizes = head.large_rows.get(codec.name, {}) if head.format > 1 else None
+        return large_rows.page_rows(codec.table, sizes)
+
+    def transact(
+        self, plan: Callable[[Draft], T], *, blind: bool = False, upgrading: bool = False
+    ) -> T:
         """Commit the draft that `plan` fills in, planning again if another commit comes first.
 
         A `blind` plan reads nothing but the head, so it is first tried on the last head seen.
@@ -188,6 +188,8 @@ class Session:
         self.check_writable()
         with self.lock:
             self.schema.check_finished()
+            if not ((self.head or self.fresh()).upgraded or upgrading):
+                upgrade.upgrade(self)
             if blind and self.head:
                 draft = Draft(self.head, self.token)
                 try:
@@ -221,6 +223,7 @@ class Session:
         """False if another commit came first. A lost reply is looked up before any retry."""
         commit = draft.commit()
         lost: CommitUnknownError | None = None
+        clash: str | None = None
         for _ in range(_ATTEMPTS):
             try:
                 if self._commit(commit):
@@ -229,9 +232,8 @@ class Session:
                 if lost is None:
                     return False
             except DuplicateError as error:
-                if error.table == BLOCKS.name:
-                    raise HashTakenError("a block's hash is recorded at another height") from None
-                raise BackendError(f"rows of {error.table} clash; the store is damaged") from None
+                clash = error.table
+                break
             except CommitUnknownError as error:
                 lost = error
             except BackendError:
@@ -245,6 +247,15 @@ class Session:
                     if (outcome := draft.took_effect(head)) is None:
                         break
                     return outcome
+        if clash == BLOCKS.name:
+            # The database does not say which hash it is. Another commit may have freed it since.
+            records = (it for it in draft.writes if isinstance(it, Insert | Upsert))
+            rows = (row for it in records if it.table is BLOCKS for row in BLOCKS.rows(it.values))
+            hash_index.check_unique(self.rows, map(load_block, rows))
+            if not self._stands(draft):
+                return False
+        if clash:
+            raise BackendError(f"rows of {clash} clash; the store is damaged")
         raise CommitUnknownError(
             f"a commit may or may not have taken effect ({lost}); check tip() before going on"
         )
@@ -265,6 +276,11 @@ class Session:
         if self.options.read_only:
             raise ReadOnlyError("this handle was opened with read_only=True")
 
+    def drop(self, tables: Sequence[Table]) -> None:
+        self.storage.drop(tables)
+        self._dropped = self.head.created if self.head else None
+        self.forget()
+
     def forget(self) -> None:
         """Go back to knowing no store, once it is dropped."""
         self.head, self.met_mover, self.met_position = None, ("", 0), 0
@@ -284,17 +300,52 @@ class Session:
     def _publish(self, head: Head) -> None:
         schema = self.schema
         if head.schema > schema.revision:
-            schema = self._load_schema(schema.declared)
+            schema = self._load_schema(schema.declared, head)
         with self._publishing:
             if schema.revision > self.schema.revision:
                 self.schema = schema
             if self.head is None or head.revision > self.head.revision:
                 self.head = head
 
-    def _load_schema(self, declared: Mapping[str, type[Row]] | None) -> Schema:
-        snapshot = self.storage.read(None, [Scan(CATALOG, EVERYTHING)])
-        assert snapshot.head is not None
-        head = load_head(snapshot.head)
+    def _read_from(
+        self, known: Head | None, queries: Sequence[Query], *, just_made: bool = False
+    ) -> tuple[Head, Snapshot]:
+        """A snapshot no older than a known head. A replica gets `timeout` to catch up with it."""
+        revision, pause, deadline = known.revision if known else None, _FIRST_PAUSE_SECONDS, None
+        while True:
+            try:
+                if known and known.format == 1:
+                    snapshot = format_1.read(self.storage, revision, queries)
+                else:
+                    snapshot = self.storage.read(revision, queries)
+            except NotMigratedError:
+                if not just_made or self.storage.local:
+                    raise
+            else:
+                if known and snapshot.head is None:
+                    return known, snapshot
+                head = load_head(snapshot.head or "")
+                if head.created == self._dropped:
+                    if known is None:
+                        raise NotMigratedError("this handle has dropped the store; call migrate()")
+                elif known and known.created != head.created:
+                    raise SchemaMismatchError("the store was dropped and made again; connect again")
+                elif known is None or head.revision > known.revision:
+                    return head, snapshot
+            deadline = deadline or time.monotonic() + self.options.timeout
+            if self.storage.local or time.monotonic() + pause > deadline:
+                raise BackendError(
+                    "the database answers with older state than it did before: it is a lagging "
+                    "replica, or it was restored and this handle must connect again",
+                    retryable=True,
+                )
+            time.sleep(pause)
+            self.check_open()
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+    def _load_schema(self, declared: Mapping[str, type[Row]] | None, known: Head) -> Schema:
+        catalog = Scan(CATALOG, EVERYTHING)
+        head, snapshot = self._read_from(known, [catalog], just_made=self.head is None)
         schema = Schema(head.schema, snapshot.results[0], declared, self.options.start_block)
         schema.unfinished = head.unfinished not in (None, self.token)
         return schema

@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from typing import Any
 
-from state_store.blocks import Block, Cursor, load_block, store_block, to_hash, to_height
+from msgspec.structs import replace
+
+from state_store.blocks import Block, Cursor, load_block, store_block, to_height
 from state_store.errors import (
     BlockNotRetainedError,
     ForkError,
     WriterConflictError,
 )
+from state_store.hashes import same_hash, to_hash
 from state_store.layout import BLOCKS, BY_TIME
 from state_store.results import RevertReport
-from state_store.rules import cursors, spans
+from state_store.rules import chain, cursors, spans
 from state_store.rules.chain import follow
 from state_store.rules.head import Draft, Entry, Head, Tail
-from state_store.rules.references import locate
+from state_store.rules.references import locate, place
 from state_store.rules.session import PAGE, Session
 from state_store.rules.splice import cover, splice
 from state_store.rules.staging import Scale, Staged, begin, check_cursor, stage
-from state_store.storage import Erase, Insert, Lookup, Scan
+from state_store.storage import Erase, Insert, Scan
 
 
 def check_fence(session: Session, head: Head) -> None:
@@ -42,6 +46,7 @@ def append(session: Session, draft: Draft, blocks: Sequence[Staged]) -> None:
             session.failed.check(tail, staged.block.number)
         tail = follow(tail, staged.block)
         records += store_block(staged.block)
+    chain.check_parents(session, draft.before.tail.hash, [staged.block for staged in blocks])
     names, last = session.schema.followed, blocks[-1].block.number
     draft.writes.append(Insert(BLOCKS, records))
     changed, _ = splice(session, draft, names, first, last, blocks)
@@ -66,15 +71,26 @@ def apply_block(
 
 
 def revert_to(
-    session: Session, at: object, cursor: Cursor | None, dry_run: bool = False
+    session: Session,
+    at: object,
+    cursor: Cursor | None,
+    dry_run: bool = False,
+    *,
+    or_up_to: int = -1,
 ) -> RevertReport:
-    if cursor is not None:
-        check_cursor(cursor)
+    """Undo what is above a block, or else above a floor that lies between it and `or_up_to`.
+
+    Pruning up to a floor was a promise that the chain would not change at or below it.
+    """
 
     def plan(draft: Draft) -> RevertReport:
+        if cursor is not None:
+            check_cursor(cursor)
         check_fence(session, draft.before)
-        tip = draft.before.tail.tip
+        tip, floor = draft.before.tail.tip, max(draft.before.floors.values(), default=0)
         height = _target(session, at)
+        if height < floor <= or_up_to:
+            height = floor
         report = RevertReport(tip, 0, {})
         if tip is not None and height < tip:
             report = _undo(session, draft, height, tip)
@@ -84,14 +100,20 @@ def revert_to(
 
     if dry_run:
         return plan(Draft(session.fresh(), session.token))
-    with session.lock:
-        report = session.transact(plan)
-        session.failed.clear()
+    try:
+        with session.lock:
+            report = session.transact(plan)
+            session.failed.clear()
+    except BaseException:
+        session.failed.revert_failed = True
+        raise
     return report
 
 
 def _target(session: Session, at: object) -> int:
-    """A height may be above the tip, where there is nothing to undo."""
+    """A height or a time may be past the tip, where there is nothing to undo."""
+    if isinstance(at, datetime):
+        return place(session, at).pin().height
     return to_height(at) if hasattr(at, "__index__") else locate(session, at)[1].height
 
 
@@ -115,14 +137,13 @@ def _undo(session: Session, draft: Draft, height: int, tip: int) -> RevertReport
         blocks += 1
         if oldest_stamped is None and row[0] is not None:
             oldest_stamped = row
-    time = head.tail.time
+    tail = head.tail
     if oldest_stamped:
         kept = session.rows(Scan(BLOCKS, 1, BY_TIME, after=oldest_stamped, reverse=True))
-        time = kept[0][2] if kept else None
-    recorded = session.rows(Lookup(BLOCKS, [height]))
+        tail = follow(Tail(), load_block(kept[0])) if kept else Tail()
     draft.writes.append(Erase(BLOCKS, None, (height + 1, tip)))
     cursors.mark_stale(session, draft, height)
-    draft.move_tip(Tail(height, load_block(recorded[0]).hash if recorded else None, time))
+    draft.move_tip(chain.with_newest(session, replace(tail, tip=height)))
     draft.log(Entry("revert", height + 1, tip, session.token, changed))
     return RevertReport(height, blocks, {name: replaced[name] for name in changed})
 
@@ -133,6 +154,7 @@ class Rewind:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._match: Block | None = None
+        #: The lowest block so far that is not on the chain.
         self._oldest: Block | None = None
 
     def candidates(self) -> Iterator[Block]:
@@ -142,14 +164,17 @@ class Rewind:
                 yield load_block(row)
 
     def matches(self, block: Block, chain_hash: object) -> bool:
-        self._oldest = block
-        if chain_hash is not None and to_hash(chain_hash) == block.hash:
+        if chain_hash is not None and same_hash(to_hash(chain_hash), block.hash):
             self._match = block
+        else:
+            self._oldest = block
+            self._session.failed.revert_failed = True  # until this search has ended in a revert
         return self._match is not None
 
     def finish(self) -> RevertReport:
         if self._match:
-            return revert_to(self._session, self._match.hash, None)
+            unrefuted = self._oldest.number - 1 if self._oldest else -1
+            return revert_to(self._session, self._match.hash, None, or_up_to=unrefuted)
         if self._session.fresh().tail.tip is None:
             self._session.failed.clear()
             return RevertReport(None, 0, {})

@@ -8,11 +8,11 @@ from itertools import chain, islice
 
 from state_store.blocks import load_block
 from state_store.codec import Codec
-from state_store.errors import StateStoreError, show
+from state_store.errors import ForkError, StateStoreError, show
 from state_store.layout import BLOCKS, BUNDLES
 from state_store.results import Progress
 from state_store.rules import journal, spans
-from state_store.rules.chain import follow
+from state_store.rules.chain import check_parents, follow
 from state_store.rules.coverage import bundle_of, bundle_span
 from state_store.rules.feed import upsets
 from state_store.rules.head import Head, Tail
@@ -42,7 +42,10 @@ def _head(session: Session, head: Head) -> Iterator[str]:
     block = load_block(newest[0]) if newest else None
     if block and (head.tail.tip is None or block.number > head.tail.tip):
         yield f"block {block.number} is recorded above the tip, {head.tail.tip}"
-    elif head.tail.hash != (block.hash if block and block.number == head.tail.tip else None):
+        return
+    if head.format == 1 and block and block.number != head.tail.tip:
+        block = None  # that format kept only the hash at the tip
+    if head.tail.hash != (block.hash if block else None):
         yield f"the record of the tip's block, {head.tail.tip}, is missing or has another hash"
 
 
@@ -61,9 +64,15 @@ def _snapshots(session: Session, scan: Scan) -> Iterator[tuple[Head, Rows, bool]
 
 def _blocks(session: Session, progress: Progress) -> Iterator[str]:
     tail, count = Tail(), 0
-    for _, rows, unchanged in _snapshots(session, Scan(BLOCKS, PAGE)):
+    for head, rows, unchanged in _snapshots(session, Scan(BLOCKS, PAGE)):
         tail = tail if unchanged else Tail()
-        for block in map(load_block, rows):
+        blocks = list(map(load_block, rows))
+        try:
+            check_parents(session, tail.hash, blocks, () if unchanged else [blocks[0].number])
+        except ForkError as error:
+            if session.fresh().upset == head.upset:
+                yield str(error).partition(";")[0]
+        for block in blocks:
             try:
                 tail = follow(tail, block)
             except StateStoreError as error:
@@ -90,8 +99,8 @@ class _Table:
         counts: Counter[int] = Counter()
         sums: Counter[int] = Counter()
         previous: StoredRow | None = None
-        head = began
-        for head, rows, unchanged in _snapshots(session, Scan(codec.table, PAGE)):
+        head, scan = began, Scan(codec.table, session.page_rows(codec))
+        for head, rows, unchanged in _snapshots(session, scan):
             yield from filter(None, map(self._bad_value, rows))
             if codec.declaration.in_blocks:
                 yield from self._bad_heights(head, rows)

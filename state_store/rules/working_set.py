@@ -96,9 +96,9 @@ class WorkingSet:
         self._bytes += _ENTRY_BYTES * len(keys) + codec.size(rows, 0)
 
     def _load_whole(self, codec: Codec, cached: Cached, height: int) -> None:
-        fetch = partial(listing.as_of, self._session.read, codec, height)
+        fetch = partial(listing.as_of, self._session.read, self._session, codec, height)
         count = 0
-        for rows in listing.all_pages(codec.table, fetch):
+        for rows in listing.all_pages(codec.table, fetch, self._session.page_rows(codec)):
             for row in rows:
                 cached.setdefault(codec.table.key_of(row), row)
             count += len(rows)
@@ -129,15 +129,17 @@ class WorkingSet:
             return listing.pinned(self._pin(staged.block.number), codec, keys, limit)
         if len(run.waiting) > _OVERLAY_BLOCKS:
             run.flush()
+        # Copies, because other tasks of an async handler may be writing meanwhile.
         overlay = {
             key: row
             for block in [*run.waiting, staged]
-            for key, row in block.writes.get(codec, {}).items()
+            for key, row in block.writes.get(codec, {}).copy().items()
             if keys.holds(table.parts(key))
         }
         upper = table.width + 1
         wanted = limit + sum(row[upper] is not None for row in overlay.values())
-        stored = listing.as_of(self._session.read, codec, run.committed, keys, wanted)
+        session = self._session
+        stored = listing.as_of(session.read, session, codec, run.committed, keys, wanted)
         merged = {table.key_of(row): row for row in stored if table.key_of(row) not in overlay}
         merged.update((key, row) for key, row in overlay.items() if row[upper] is None)
         return [merged[key] for key in sorted(merged, reverse=keys.reverse)[:limit]]

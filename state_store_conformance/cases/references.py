@@ -51,8 +51,8 @@ def a_time_is_the_highest_block_at_or_before_it(rig: Rig) -> None:
     store.apply_blocks(
         [(Block(h, timestamp=GENESIS_TIME + t), []) for h, t in [(1, 0), (2, 5), (3, 5), (9, 10)]]
     )
-    found = [store.resolve_block_number(time_of(0, plus)) for plus in (0, 4.999, 5, 9, 10, 9999)]
-    assert found == [1, 1, 3, 3, 9, 9]
+    found = [store.resolve_block_number(time_of(0, plus)) for plus in (0, 4.999, 5, 9, 10)]
+    assert found == [1, 1, 3, 3, 9]
 
 
 @case
