@@ -26,8 +26,9 @@ from state_store.sql.statements import Statement
 from state_store.sql.storage import Driver
 from state_store.storage import StoredRow
 from state_store_postgres.endpoint import Endpoint
+from state_store_postgres.engine import reading_engine
 from state_store_postgres.forms import Command, command, copy_data, stored_rows
-from state_store_postgres.link import Link
+from state_store_postgres.link import COMMIT, Link
 from state_store_postgres.pool import Pool
 from state_store_postgres.statements import GUARD_FAILED, Loading, Reading
 
@@ -35,9 +36,6 @@ T = TypeVar("T")
 
 #: Fewer rows than this do not repay COPY's extra round trips.
 COPY_ROWS = 500
-# Under this level, a guard that waited for the lock sees the revision that its rival left.
-_BEGIN = Command("BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE")
-_COMMIT = Command("COMMIT")
 _PAUSE_SECONDS = 0.01
 
 
@@ -65,7 +63,7 @@ class PostgresDriver(Driver):
 
     def read(self, statements: Sequence[Statement]) -> list[list[StoredRow]]:
         commands = list(map(command, statements))
-        results = self._run(lambda link: list(map(link.rows, link.exchange(commands))))
+        results = self._run(lambda link: link.read(commands))
         return [
             stored_rows(statement.returns, rows) if isinstance(statement, Reading) else rows
             for statement, rows in zip(statements, results, strict=True)
@@ -80,7 +78,7 @@ class PostgresDriver(Driver):
     @contextmanager
     def exclusive(self) -> Iterator[None]:
         def lock(link: Link) -> None:
-            link.exchange([_BEGIN, self._lock_head])
+            link.exchange([*link.begin_write(), self._lock_head])
             self._held.link = link
 
         try:
@@ -95,12 +93,7 @@ class PostgresDriver(Driver):
         with self._opening:
             self._check_open()
             if self._engine is None:
-                self._engine = sa.create_engine(
-                    "postgresql+psycopg://",
-                    creator=self._dial_for_engine,
-                    pool_pre_ping=True,
-                    max_overflow=-1,
-                )
+                self._engine = reading_engine(self._dial_for_engine, self._endpoint.milliseconds)
             return self._engine
 
     def size(self) -> int:
@@ -119,12 +112,12 @@ class PostgresDriver(Driver):
 
     def _dial_for_engine(self) -> Link:
         self._check_open()
-        link = self._endpoint.dial({"default_transaction_isolation": "read committed"})
-        link.autocommit = False
+        link = self._endpoint.dial({})
+        link.autocommit, link.read_only = False, True
         return link
 
     def _write(self, statements: Sequence[Statement], link: Link) -> bool:
-        commands = [_BEGIN] if link.idle else []
+        commands = link.begin_write()
         committing = False
         try:
             for statement in statements:
@@ -137,7 +130,7 @@ class PostgresDriver(Driver):
                 elif rows or not columns:
                     commands.append(command(statement))
             committing = True
-            link.exchange([*commands, _COMMIT])
+            link.exchange([*commands, COMMIT])
         except psycopg.Error as error:
             if error.sqlstate == GUARD_FAILED:
                 return False
@@ -184,7 +177,10 @@ _COLLISIONS = {"40P01", "40001"}
 _PASSING = {"08", "40", "53", "55", "57", "58"}
 _NAME_TAKEN = {"42P07", "42710", "42701"}
 _OTHER_SHAPE = {"42703", "42804", "42809", "42883"}
-_LASTING = ("authentication failed", "does not exist", "no password", "pg_hba.conf", "invalid ")
+_LASTING = (
+    *("authentication failed", "does not exist", "no password", "pg_hba.conf", "invalid "),
+    *("no such database", "no such user", "unsupported startup parameter"),  # from PgBouncer
+)
 _ADVICE = {
     "57014": "another session may hold a lock; if the work is just large, raise the timeout",
     "42501": "grant the role CREATE on the schema to migrate, and its tables' rights to use them",

@@ -11,17 +11,10 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from state_store.errors import ConfigurationError
-from state_store_postgres.forms import Command
 from state_store_postgres.link import Link
 
 _OLDEST_SERVER = 14
 _CONNECT_SECONDS = 10
-# Stronger levels than "on" are left as they are.
-_DURABLE = Command(
-    "SELECT set_config('synchronous_commit', 'on', false) "
-    "WHERE current_setting('synchronous_commit') = 'off'",
-    repeats=False,
-)
 
 
 class Endpoint:
@@ -29,9 +22,10 @@ class Endpoint:
 
     def __init__(self, url: str, timeout: float) -> None:
         self.timeout = timeout
+        #: The timeout as the server's settings spell it.
+        self.milliseconds = str(math.ceil(timeout * 1000))
         self._parameters: dict[str, Any] = {
             "connect_timeout": min(math.ceil(timeout), _CONNECT_SECONDS),
-            "fallback_application_name": "state-store",
             **_parse(url),
             "client_encoding": "UTF8",
         }
@@ -40,21 +34,13 @@ class Endpoint:
         self.place = f"postgresql://{host}{port and ':'}{port}/{name}"
 
     def dial(self, settings: Mapping[str, str]) -> Link:
-        """A new connection, whose transactions read one snapshot unless they say otherwise."""
-        limit = str(math.ceil(self.timeout * 1000))
-        settings = {
-            "default_transaction_isolation": "repeatable read",
-            "default_transaction_read_only": "on",
-            "statement_timeout": limit,
-            **settings,
-        }
-        calls = ", ".join(f"set_config('{name}', '{to}', false)" for name, to in settings.items())
+        """A new connection with these settings, whose statements end at the timeout."""
         link = Link.connect(autocommit=True, **self._parameters)
         try:
             # A little longer than the server's limit, whose error says more and is certain.
             link.set_up(self.timeout + min(self.timeout / 2, 1))
             self._check(link.info)
-            link.exchange([Command(f"SELECT {calls}", repeats=False), _DURABLE])
+            link.configure({"statement_timeout": self.milliseconds, **settings})
         except BaseException:
             link.close()
             raise

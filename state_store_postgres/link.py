@@ -1,14 +1,19 @@
 """One connection, on which no wait is endless.
 
 It drives libpq's pipeline itself: psycopg's cursors cost more than the queries that they carry.
+`benchmarks/postgres_pipeline.py` measures both.
+
+A pooler such as PgBouncer may run each transaction in another server session, which other programs
+use too. So a setting lasts for one transaction and no statement is prepared, unless the server has
+shown that the session belongs to this connection alone.
 """
 
 from __future__ import annotations
 
 import selectors
 import time
-from collections.abc import Iterable, Sequence
-from itertools import count
+from collections.abc import Iterable, Mapping, Sequence
+from hashlib import sha256
 from typing import Any, TypeVar
 
 import psycopg
@@ -28,6 +33,21 @@ _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _READ, _EITHER = selectors.EVENT_READ, selectors.EVENT_READ | selectors.EVENT_WRITE
 _BINARY, _FAILED, _DONE = Format.BINARY, ExecStatus.FATAL_ERROR, ExecStatus.COMMAND_OK
 
+_BEGIN_READ = Command("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+# Under this level, a guard that waited for the lock sees the revision that its rival left.
+_BEGIN_WRITE = Command("BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE")
+COMMIT = Command("COMMIT")
+# A session with these settings needs no `_BEGIN_READ`.
+_READING = {
+    "default_transaction_isolation": "repeatable read",
+    "default_transaction_read_only": "on",
+}
+# Stronger levels than "on" are left as they are.
+_DURABLE = (
+    "SELECT set_config('synchronous_commit', 'on', {local}) "
+    "WHERE current_setting('synchronous_commit') = 'off'"
+)
+
 
 class Link(psycopg.Connection[Any]):
     """Its methods raise psycopg's errors. After one, `closed` tells whether the line was lost."""
@@ -36,11 +56,30 @@ class Link(psycopg.Connection[Any]):
         """From now on, give the connection up after that many seconds of silence."""
         self._patience = patience
         self._names: dict[str, bytes] = {}
-        self._numbers = count()
         self._rows = Transformer(self)
         self._socket = self.pgconn.socket
         self._selector = _Selector()
         self._selector.register(self._socket, _READ)
+        self.prepare_threshold = None  # psycopg's own cursors prepare nothing
+        # PostgreSQL greets a client with the id of the process that serves it. A pooler makes one
+        # up, since it has no one process to name.
+        (answer,) = self.exchange([Command("SELECT pg_backend_pid()", repeats=False)])
+        self.owns_session = self._load(answer) == [(self.pgconn.backend_pid,)]
+
+    def configure(self, settings: Mapping[str, str]) -> None:
+        """Have these settings in force for `read`, and after `begin_write`."""
+        if self.owns_session:
+            session = {**_READING, **settings}
+            # Not sent on connecting, because PgBouncer passes a name on to clients that have none.
+            if not self.info.parameter_status("application_name"):
+                session["application_name"] = "state-store"
+            durable = Command(_DURABLE.format(local="false"), repeats=False)
+            self.exchange([*_set("SESSION", session), durable])
+            self._begin_read, self._begin_write = [], [_BEGIN_WRITE]
+        else:
+            local = _set("LOCAL", settings)
+            self._begin_read = [_BEGIN_READ, *local]
+            self._begin_write = [_BEGIN_WRITE, *local, Command(_DURABLE.format(local="true"))]
 
     @property
     def idle(self) -> bool:
@@ -50,6 +89,18 @@ class Link(psycopg.Connection[Any]):
     def hung_up(self) -> bool:
         """Whether the server spoke unasked, which it does when it ends the session."""
         return self.closed or bool(self._selector.select(0))
+
+    def read(self, commands: Sequence[Command]) -> list[list[StoredRow]]:
+        """The rows of each query, from one snapshot or from the transaction that is open."""
+        if (begin := self._begin_read) and self.idle:
+            results = self.exchange([*begin, *commands, COMMIT])[len(begin) : -1]
+        else:
+            results = self.exchange(commands)
+        return list(map(self._load, results))
+
+    def begin_write(self) -> list[Command]:
+        """The commands that open a transaction for writing, unless one is open."""
+        return self._begin_write.copy() if self.idle else []
 
     def exchange(self, commands: Sequence[Command]) -> list[PGresult]:
         """Run commands in one round trip. Unless they say otherwise, they are one transaction."""
@@ -63,8 +114,8 @@ class Link(psycopg.Connection[Any]):
             pgconn.enter_pipeline_mode()
             for sql, values, repeats in commands:
                 name = names.get(sql) or fresh.get(sql)
-                if name is None and repeats:
-                    name = fresh[sql] = b"s%d" % next(self._numbers)
+                if name is None and repeats and self.owns_session:
+                    name = fresh[sql] = _name(sql)
                     pgconn.send_prepare(name, sql.encode())
                     awaited.append(sql)
                 if name is None:
@@ -119,10 +170,6 @@ class Link(psycopg.Connection[Any]):
         if result.status != _DONE:
             raise error_from_result(result)
 
-    def rows(self, result: PGresult) -> list[StoredRow]:
-        self._rows.set_pgresult(result)
-        return self._rows.load_rows(0, result.ntuples, tuple)
-
     def wait(self, gen: PQGen[T], *args: Any, **keywords: Any) -> T:
         """Bounds psycopg's own waits, which are those of the SQLAlchemy engine."""
         return super().wait(self._bounded(gen), *args, **keywords)
@@ -140,6 +187,10 @@ class Link(psycopg.Connection[Any]):
         except StopIteration as end:
             result: T = end.value
             return result
+
+    def _load(self, result: PGresult) -> list[StoredRow]:
+        self._rows.set_pgresult(result)
+        return self._rows.load_rows(0, result.ntuples, tuple)
 
     def _flush(self) -> None:
         while self.pgconn.flush():
@@ -169,3 +220,12 @@ class Link(psycopg.Connection[Any]):
     def _give_up(self) -> psycopg.Error:
         self.pgconn.finish()
         return psycopg.OperationalError("the server did not answer within the timeout")
+
+
+def _set(scope: str, settings: Mapping[str, str]) -> list[Command]:
+    return [Command(f"SET {scope} {name} = '{to}'", repeats=False) for name, to in settings.items()]
+
+
+def _name(sql: str) -> bytes:
+    """A name that means this statement and no other, in any session."""
+    return sha256(sql.encode()).hexdigest()[:32].encode()

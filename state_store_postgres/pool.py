@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import math
 import os
 import threading
 import time
@@ -34,8 +33,7 @@ class _Dialer:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         # A writer that vanishes must not keep the head locked.
-        limit = str(math.ceil(endpoint.timeout * 1000))
-        self._settings = {**PLANNER, "idle_in_transaction_session_timeout": limit}
+        self._settings = {**PLANNER, "idle_in_transaction_session_timeout": endpoint.milliseconds}
         self.failure: str | None = None
         #: Made by the caller, so that a wrong URL fails at once and with its cause.
         self.ready = [endpoint.dial(self._settings)]

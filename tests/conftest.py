@@ -6,6 +6,7 @@ import pytest
 pytest.register_assert_rewrite("tests.faults", "tests.hum", "tests.query_tier")
 
 from tests.hum import Hum  # noqa: E402
+from tests.servers.pgbouncer import PgBouncer  # noqa: E402
 from tests.servers.postgres import Postgres  # noqa: E402
 
 
@@ -37,3 +38,10 @@ def postgres():
     """A server for the tests that leave it running. Each takes a namespace of its own."""
     with Postgres() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgres: Postgres):
+    """That server behind PgBouncer in transaction mode."""
+    with PgBouncer(postgres) as pooler:
+        yield pooler

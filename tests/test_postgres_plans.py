@@ -3,11 +3,12 @@
 import json
 from collections.abc import Callable, Iterator
 from typing import Any
-from urllib.parse import quote
+from uuid import uuid4
 
 import pytest
 
 from state_store import Block, Delete, Entity, Event, Indexed, Key, Record, UInt256, connect
+from tests.servers.pgbouncer import PgBouncer
 from tests.servers.postgres import Postgres
 
 TIP = 5000
@@ -41,6 +42,8 @@ class Label(Record):
 @pytest.fixture(scope="module")
 def postgres() -> Iterator[Postgres]:
     with Postgres() as server:
+        for name, value in _EXPLAIN.items():
+            server.run(f"ALTER ROLE postgres SET {name} = '{value}'")
         server.run("ALTER SYSTEM SET autovacuum = off")
         server.run("SELECT pg_reload_conf()")
         yield server
@@ -54,11 +57,6 @@ def update(height: int) -> tuple[Block, list[Any]]:
     if height == 2:
         rows.append(Delete(Holding, ("gone", 1)))
     return Block(height, hash=f"0x{height:08x}", timestamp=height), rows
-
-
-def explained(postgres: Postgres) -> str:
-    options = quote(" ".join(f"-c{name}={value}" for name, value in _EXPLAIN.items()))
-    return f"{postgres.url}&options={options}"
 
 
 def plans_of(postgres: Postgres, call: Callable[[], object]) -> list[dict[str, Any]]:
@@ -88,14 +86,27 @@ def assert_short_walks(plans: list[dict[str, Any]], name: str) -> None:
                 assert pages <= 12 * node["Actual Loops"], said
 
 
-@pytest.mark.parametrize("analysed_at", [None, 0, 1, TIP], ids="analysed_at_{}".format)
+@pytest.fixture
+def url(request: pytest.FixtureRequest, postgres: Postgres) -> Iterator[str]:
+    if request.param == "direct":
+        yield postgres.url
+    else:
+        with PgBouncer(postgres) as pooler:
+            yield pooler.url
+
+
+@pytest.mark.parametrize(
+    ("url", "analysed_at"),
+    [("direct", None), ("direct", 0), ("direct", 1), ("direct", TIP), ("pooled", 1)],
+    indirect=["url"],
+)
 def test_every_statement_is_a_short_walk_along_an_index(
-    postgres: Postgres, analysed_at: int | None
+    postgres: Postgres, url: str, analysed_at: int | None
 ) -> None:
     with connect(
-        explained(postgres),
+        url,
         [Holding, Sale, Label],
-        namespace=f"at{analysed_at}".lower(),
+        namespace=f"t{uuid4().hex[:12]}",
         retention=TIP - 5,
         finality_depth=5,
     ) as store:
@@ -135,7 +146,7 @@ def test_every_statement_is_a_short_walk_along_an_index(
 def test_statistics_that_favour_the_primary_key_do_not_displace_an_index(
     postgres: Postgres,
 ) -> None:
-    with connect(explained(postgres), [Sale], namespace="misled") as store:
+    with connect(postgres.url, [Sale], namespace="misled") as store:
         store.migrate()
         # With one buyer so far, its wide index seems to narrow nothing down.
         for height in range(20):

@@ -4,6 +4,7 @@ Each kind of server has a module beside this one, which knows its command line.
 """
 
 import os
+import pwd
 import shutil
 import signal
 import socket
@@ -26,6 +27,7 @@ _PLACES = [
     (_CACHE, "npm/node_modules/@*/*/bin"),
     (_CACHE, "npm/node_modules/@*/*"),
     (Path("/usr/lib/postgresql"), "*/bin"),
+    (Path("/usr"), "sbin"),
 ]
 _START_SECONDS = 60
 _STOP_SECONDS = 10
@@ -40,6 +42,14 @@ def program(name: str) -> str:
         stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         stop(f"{name} is neither on PATH nor under .cache/")
     return path
+
+
+def unprivileged() -> dict[str, Any]:
+    """The keywords for `Popen` that start a program which refuses to run as root."""
+    if os.geteuid() != 0:
+        return {}
+    nobody = pwd.getpwnam("nobody")
+    return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
 
 
 def free_port() -> int:

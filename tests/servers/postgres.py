@@ -1,7 +1,6 @@
 """A PostgreSQL server whose locale does not sort text by its bytes."""
 
 import os
-import pwd
 import signal
 import subprocess
 import time
@@ -11,7 +10,7 @@ from typing import Any
 
 import psycopg
 
-from tests.servers import HOST, Server, free_port, program
+from tests.servers import HOST, Server, free_port, program, unprivileged
 
 PASSWORD = "synthetic-secret"
 
@@ -29,10 +28,7 @@ class Postgres(Server):
         }
         command = [program("postgres"), "-D", "data", "-p", port]
         command += [f"--{name}={value}" for name, value in settings.items()]
-        self._owner: dict[str, Any] = {}
-        if os.geteuid() == 0:  # it refuses to run as root
-            nobody = pwd.getpwnam("nobody")
-            self._owner = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        self._owner = unprivileged()
         super().__init__(
             command, port, ready=self._answers, stop_signal=signal.SIGQUIT, **self._owner
         )
