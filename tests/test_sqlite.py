@@ -6,7 +6,7 @@ import re
 import sqlite3
 import subprocess
 import sys
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack
 
 import pytest
 
@@ -23,6 +23,7 @@ from state_store import (
     connect,
     connect_async,
 )
+from tests.wire import HARMLESS_SCAN, Wire, plan_of, raw
 
 
 class Single(Entity):
@@ -47,46 +48,9 @@ def key(entity, id):
     return (OWNER, id) if entity is Composite else id
 
 
-class Wire:
-    """The connections that stores open, and the statements that they run on them."""
-
-    def __init__(self):
-        self.connections = []
-        self.heard = None
-
-    @contextmanager
-    def listen(self):
-        self.heard = heard = []
-        try:
-            yield heard
-        finally:
-            self.heard = None
-
-
 @pytest.fixture
 def wire(monkeypatch):
-    wire, real_connect = Wire(), sqlite3.connect
-
-    class Recording(sqlite3.Cursor):
-        def execute(self, sql, args=()):
-            if wire.heard is not None:
-                wire.heard.append((sql, tuple(args)))
-            return super().execute(sql, args)
-
-    class Connection(sqlite3.Connection):
-        def cursor(self):
-            return super().cursor(Recording)
-
-    def spy(*args, **keywords):
-        wire.connections.append(real_connect(*args, factory=Connection, **keywords))
-        return wire.connections[-1]
-
-    monkeypatch.setattr(sqlite3, "connect", spy)
-    return wire
-
-
-def raw(path):
-    return closing(sqlite3.Connection(path, isolation_level=None))
+    return Wire(monkeypatch)
 
 
 @pytest.fixture(params=[Single, Composite])
@@ -120,9 +84,9 @@ def test_a_revert_that_reopens_before_it_deletes_fails(store, wire, path, entity
         db.backup(copy)
         with wire.listen() as heard:
             store.revert_to(15)
-        ours = [s for s in heard if re.match(rf'(DELETE FROM|UPDATE) "?{name_of(entity)}\b', s[0])]
+        ours = [s for s in heard if re.search(rf'(DELETE FROM|INTO) "?{name_of(entity)}\b', s[0])]
         deletes = [s for s in ours if s[0].startswith("DELETE")]
-        reopens = [s for s in ours if s[0].startswith("UPDATE")]
+        reopens = [s for s in ours if "DO UPDATE" in s[0]]
         assert deletes and reopens and ours == deletes + reopens
 
         with pytest.raises(sqlite3.IntegrityError, match="UNIQUE"):
@@ -139,27 +103,12 @@ def test_a_block_and_its_cursor_are_one_transaction(store, wire, entity):
     sql = [sql for sql, _ in heard]
     assert (sql.count("BEGIN IMMEDIATE"), sql.count("COMMIT")) == (1, 1)
     inside = sql[sql.index("BEGIN IMMEDIATE") : sql.index("COMMIT")]
-    writes = [text for text in sql if text.startswith(("INSERT", "UPDATE", "DELETE"))]
+    writes = [text for text in sql if re.search("INSERT|UPDATE|DELETE", text)]
     assert set(writes) <= set(inside)
     for table in (name_of(entity), "state___blocks", "state___cursors"):
         assert any(re.match(rf'INSERT INTO "?{table}\b', text) for text in writes)
 
 
-def plan_of(path, heard):
-    """Each step of the plan of each statement, with the statement."""
-    with raw(path) as db:
-        return [
-            (step[3], sql)
-            for sql, args in heard
-            if sql.startswith(("SELECT", "INSERT", "UPDATE", "DELETE", "WITH"))
-            for step in db.execute(f"EXPLAIN QUERY PLAN {sql}", args)
-        ]
-
-
-#: A statement may walk the values that it was handed, and the head, which is one row.
-HARMLESS_SCAN = re.compile(
-    r"SCAN (given|state___head|(\d+ )?CONSTANT ROWS?|\d+-ROW VALUES CLAUSE|\(subquery-\d+\))$"
-)
 PRIMARY, LIVE = "PRIMARY KEY", "_live"
 VERBS = {
     "get_current": (lambda s, e: s.get_current(e, key(e, 3)), PRIMARY),
@@ -194,7 +143,7 @@ def test_a_verb_uses_its_index_with_no_scan_or_sort(store, wire, path, entity, v
         paged = "_live" if verb == "list_current" else "_cursors|_log"
         first_page = re.search(paged, step) and sql.rstrip().endswith("LIMIT ?")
         assert not step.startswith("SCAN") or HARMLESS_SCAN.match(step) or first_page, sql
-    ours = [step for step, _ in plan if re.match(rf"\w+ ({name_of(entity)}|near) ", step)]
+    ours = [step for step, _ in plan if re.match(rf"\w+ ({name_of(entity)}|near|held) ", step)]
     assert any(index in step for step in ours), plan
     if not verb.startswith("list"):
         whole_key = "(owner=? AND id=?" if entity is Composite else "(id=?"
@@ -219,10 +168,9 @@ def test_reverting_five_rows_is_the_same_work_with_ten_thousand_versions_or_a_mi
             store.apply_block(Block(tip + 1), rows[:5])
         with connect(tmp_path / f"{versions}.db", [Single]) as store:
             store.tip()
-            ticks = []
-            wire.connections[-1].set_progress_handler(lambda: ticks.append(None), 1)
-            assert store.revert_to(tip).writes == {"single": 5}
-            return len(ticks)
+            with wire.count() as steps:
+                assert store.revert_to(tip).writes == {"single": 5}
+            return len(steps)
 
     few, many = instructions(10_000), instructions(1_000_000)
     assert few > 0

@@ -233,13 +233,21 @@ class Statements:
         return sa.and_(*(rows.c[name] == given.c[n] for n, name in enumerate(table.id)))
 
     def _among(self, table: Table) -> sa.ColumnElement[bool]:
+        """Whether a row has one of the given keys."""
         rows = self.described(table)
-        return sa.tuple_(*(rows.c[name] for name in table.id)).in_(
-            sa.select(given_rows(table.width))
+        # Up to 3.45, SQLite takes the first column's type for that of them all, and so does not
+        # seek past an integer to a column of another type. A leading constant has no type.
+        constant = [sa.literal_column("0", sa.Integer)] if table.width > 1 else []
+        return sa.tuple_(*constant, *(rows.c[name] for name in table.id)).in_(
+            sa.select(*constant, given_rows(table.width))
         )
 
     def _nearest(
-        self, table: Table, given: sa.Subquery, height: sa.ColumnElement[Any], forward: bool = False
+        self,
+        table: Table,
+        given: sa.FromClause,
+        height: sa.ColumnElement[Any],
+        forward: bool = False,
     ) -> sa.ColumnElement[Any]:
         """The `_lower` next to a height for each given key: one seek, however long its history."""
         near = self.described(table).alias("near")
@@ -305,13 +313,28 @@ class Statements:
             delete = delete.where(rows.c[table.primary[table.width * keyed]].between(_ARG, _ARG))
         return delete
 
-    def _end(self, table: Table, live: bool) -> sa.Update:
-        rows, given = self.described(table), given_rows(table.width + 1)
-        upper = rows.c["_upper"]
-        update = sa.update(rows).values({upper: given.c[table.width]})
-        update = update.where(self._same_key(table, rows, given))
+    def _end(self, table: Table, live: bool) -> sa.UpdateBase:
+        """An update, spelled as an insert in which each row collides with the version to end.
+
+        From 3.46, SQLite may answer `UPDATE ... FROM` by scanning the table. Here it has no join to
+        reorder. A key without such a version gets a null `_lower`, and `OR IGNORE` passes over it.
+        """
+        rows, given = self.described(table), _rows(table.width + 1).cte("given", nesting=True)
+        held = rows.alias("held")
+        lower, upper = held.c["_lower"], held.c["_upper"]
+        version = sa.select(lower).where(self._same_key(table, held, given)).correlate(given)
         if live:
             hint = self._hint(table, table.index("_live"))
-            return update.where(upper.is_(None)).with_hint(hint, dialect_name="sqlite")
-        nearest = self._nearest(table, given, _ARG)
-        return update.where(rows.c["_lower"] == nearest, sa.or_(upper.is_(None), upper > _ARG))
+            version = version.where(upper.is_(None)).with_hint(held, hint)
+        else:
+            nearest = self._nearest(table, given, _ARG)
+            version = version.where(lower == nearest, sa.or_(upper.is_(None), upper > _ARG))
+        *key, new_upper = given.c
+        # Without a WHERE, SQLite would read ON CONFLICT as the start of a join's condition.
+        ends = sa.select(*key, version.scalar_subquery(), new_upper).where(sa.true())
+        insert = self.dialect.insert(rows).prefix_with("OR IGNORE")
+        insert = insert.from_select([*table.primary, "_upper"], ends)
+        upsert: sa.Insert = insert.on_conflict_do_update(
+            index_elements=list(rows.primary_key), set_={"_upper": insert.excluded["_upper"]}
+        )
+        return upsert
