@@ -176,7 +176,7 @@ def load_block(row: StoredRow) -> Block:
     block = object.__new__(Block)
     block.__dict__.update(
         number=number,
-        hash=with_digits(text, digits) if digits else text,
+        hash=with_digits(text, digits) if text and digits else text,
         timestamp=timestamp,
         parent_hash=parent and load_hash(parent),
     )

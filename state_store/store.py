@@ -344,7 +344,6 @@ class Store:
         session = self._settled()
         codec = session.codec(entity)
         if at is None and not codec.declaration.in_blocks:
-            session.fresh()  # which knows how large the rows are
             stored = pages(session.rows, Scan(codec.table, session.page_rows(codec)))
             return started(map(partial(map, codec.decode), stored))
         return self.at(at).scan(entity)

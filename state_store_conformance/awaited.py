@@ -126,7 +126,7 @@ class _StoreFace(_Face):
         *("read_cursor", "write_cursor", "clear_cursor"),
         *("get_current", "get_as_of", "get_many", "list_current", "list_as_of"),
         *("resolve_block_number", "get_block", "recent_blocks", "record_blocks"),
-        *("coverage", "write_range", "write_block"),
+        *("coverage", "write_block"),
         *("upsert_rows", "delete_rows", "upsert_time_rows", "get_bucket", "compact"),
     )
     ITERATED = ("scan", "history", "diff", "events", "series", "bundles", "subscribe")
@@ -142,6 +142,10 @@ class _StoreFace(_Face):
 
     def apply_blocks(self, updates: Iterable[Any]) -> Any:
         return self._loop.run(self._target.apply_blocks, self._loop.stream(updates))
+
+    def write_range(self, first: int, last: int, updates: Iterable[Any], **options: Any) -> Any:
+        given = self._loop.stream(updates) if isinstance(updates, Iterable) else updates
+        return self._loop.run(self._target.write_range, first, last, given, **options)
 
     def rewind(self, hash_at: Callable[[int], Any], **options: Any) -> Any:
         async def ask(height: int) -> Any:

@@ -102,6 +102,7 @@ class InOrder(RuleBasedStateMachine):
         else:
             with pytest.raises(BlockNotRetainedError):
                 self.store.revert_to(at)
+            self.store.revert_to(self.model.tip)  # or later blocks would be refused
 
     @rule(budget=st.none() | st.integers(1, 3))
     def prune(self, budget: int | None) -> None:
@@ -187,6 +188,7 @@ class InAnyOrder(InOrder):
         else:
             with pytest.raises(BlockNotRetainedError):
                 self.store.write_range(first, last, self.updates(blocks), entities=tables)
+            self.store.revert_to(self.model.tip)  # or blocks above that range would be refused
 
     @initialize(pieces=st.lists(_contents, min_size=2, max_size=4), data=st.data())
     def write_shuffled(self, pieces: list[list[list[Write] | None]], data: st.DataObject) -> None:

@@ -1,5 +1,6 @@
 """A synthetic store with every kind of table and value, and a way to compare two stores."""
 
+import json
 import random
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -121,6 +122,11 @@ def fill(store, tip):
         store.upsert_time_rows(
             Price, {"eth": Decimal(minute) / 4}, NOON + timedelta(minutes=minute)
         )
+
+
+def exact_json(text):
+    """Parse what an earlier release wrote down. It left large integers within `Json` as numbers."""
+    return json.loads(text, parse_int=lambda digits: digits if len(digits) > 16 else int(digits))
 
 
 def _outcome(read):

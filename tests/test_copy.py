@@ -1,5 +1,8 @@
 """`copy_to` gives the store as it stood at one moment, whatever happens to it meanwhile."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from state_store import (
@@ -124,3 +127,17 @@ def test_a_store_without_blocks_is_copied_too(path, target):
         source.copy_to(target)
     with connect(target) as copy:
         assert (copy.tip(), len(copy.entities), copy.verify()) == (None, len(TABLES), [])
+
+
+@pytest.mark.parametrize("after", ["_blocks", "_journal", "position", "tally"])
+def test_what_a_prune_deletes_during_a_copy_can_be_pruned_from_the_copy(path, target, after):
+    settings, stored = {"retention": 10, "finality_depth": 10}, []
+    with connect(path, TABLES, **settings) as store:
+        fill(store, TIP)
+        store.copy_to(target, progress=lambda table, rows: table == after and store.prune())
+    for file in path, target:
+        with connect(file, **settings) as store, closing(sqlite3.connect(file)) as database:
+            assert store.prune().floor == TIP - 10
+            counts = [f"SELECT count(*) FROM state__{name}" for name in ("position", "tally")]
+            stored.append([database.execute(sql).fetchone() for sql in counts])
+    assert stored[0] == stored[1]

@@ -1,10 +1,10 @@
-"""A store of each released format opens, whole. Never change these files; add one for a new format.
+"""A store of each released format opens, whole. Never change these files; add one with each release
+of a new format.
 
 `N.db` is synthetic. It has every kind of table and value, a revert, a floor, a gap, a stale cursor
 and a job. `N.json` is what its release read from it.
 """
 
-import json
 import shutil
 from pathlib import Path
 
@@ -12,8 +12,7 @@ import pytest
 
 from state_store import Block, connect, to_dict
 from state_store.jobs import Jobs
-from state_store.layout import FORMAT_VERSION
-from tests.sample_store import TABLES, Position, address, contents, position, update
+from tests.sample_store import TABLES, Position, address, contents, exact_json, position, update
 
 FORMATS = Path(__file__).parent / "formats"
 
@@ -29,17 +28,20 @@ def everything(store):
     return found
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=sorted(file.stem for file in FORMATS.glob("*.db")))
 def version(request, path):
     shutil.copyfile(FORMATS / f"{request.param}.db", path)
     return request.param
 
 
-def test_a_released_store_reads_as_it_did(version, path):
-    with connect(path) as store:
-        store.migrate()
+@pytest.mark.parametrize("way", ["read-only", "writable", "migrated"])
+def test_a_released_store_reads_as_it_did(version, path, way):
+    with connect(path, read_only=way == "read-only") as store:
+        if way == "migrated":
+            store.migrate()
         assert store.verify() == []
-        assert everything(store) == json.loads((FORMATS / f"{version}.json").read_text())
+        assert everything(store) == exact_json((FORMATS / f"{version}.json").read_text())
+    assert (path.read_bytes() == (FORMATS / f"{version}.db").read_bytes()) == (way != "migrated")
 
 
 def test_a_released_store_takes_its_declarations_a_revert_and_new_blocks(version, path):

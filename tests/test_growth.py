@@ -98,7 +98,7 @@ def test_recording_distant_blocks_skips_those_between_and_still_checks_them(tap)
     store.apply_blocks((Block(2 * n, timestamp=n), ()) for n in range(8000))
     ends = Block(1, timestamp=0), Block(15_001, timestamp=7500)
     for time in 3000, 5000:
-        with pytest.raises(ForkError, match="backwards"):
+        with pytest.raises(ForkError, match="a block below it has"):
             store.record_blocks([*ends, Block(8001, timestamp=time)])
     assert tap.work(lambda: store.record_blocks(ends))[0] < 2000
     assert store.get_block(15_001) == ends[1]

@@ -3,6 +3,7 @@
 import asyncio
 import multiprocessing
 import signal
+import threading
 
 import pytest
 
@@ -16,6 +17,8 @@ from state_store import (
     ForkError,
     InvalidValueError,
     Key,
+    Store,
+    Writer,
     connect,
     connect_async,
     declare,
@@ -175,3 +178,72 @@ def test_a_history_that_has_begun_survives_the_window_moving_on(store, path):
         history = windowed.history(Counter, 1)
         windowed.apply_block(Block(10))
         assert [version.lower for version in history] == [4, 5, 6, 7, 8, 9]
+
+
+@pytest.mark.parametrize("stream", ["process", "apply_blocks"])
+def test_closing_a_handle_ends_its_stream_at_the_next_block(store, path, stream):
+    given = []
+
+    def blocks():
+        for height in range(1000):
+            if height == 3:
+                closer = threading.Thread(target=store.close)
+                closer.start()
+                closer.join()
+            given.append(height)
+            yield Block(height), []
+
+    with pytest.raises(ClosedError):
+        getattr(store, stream)(blocks(), *[lambda *_: None] * (stream == "process"))
+    with connect(path) as again:
+        assert (given, again.tip()) == ([0, 1, 2, 3], 2)
+
+
+@pytest.mark.parametrize("what", ["store", "writer"])
+def test_what_a_cancelled_task_was_opening_is_closed(path, store, monkeypatch, what):
+    cls = {"store": Store, "writer": Writer}[what]
+    entered, go, closed = threading.Event(), threading.Event(), threading.Event()
+    real_init, real_close = cls.__init__, cls.close
+
+    def slow_init(*args):
+        entered.set()
+        assert go.wait(60)
+        real_init(*args)
+
+    async def enter(manager):
+        async with manager:
+            raise AssertionError("the task was not cancelled")
+
+    async def main():
+        async with connect_async(path, [Counter]) as handle:
+            monkeypatch.setattr(cls, "__init__", slow_init)
+            monkeypatch.setattr(cls, "close", lambda self: (real_close(self), closed.set()))
+            manager = connect_async(path, [Counter]) if what == "store" else handle.writer()
+            task = asyncio.create_task(enter(manager))
+            assert await asyncio.to_thread(entered.wait, 60)
+            task.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await task
+            go.set()
+            assert await asyncio.to_thread(closed.wait, 10)
+
+    asyncio.run(main())
+
+
+def test_a_handlers_tasks_may_list_and_write_at_once():
+    async def handler(state, _):
+        async def one(n):
+            assert (await state.list(Counter, (-n - 1,))).rows == [Counter(id=-n - 1)]
+            state.set(Counter(id=n))
+
+        for n in range(20_000):
+            state.set(Counter(id=-n - 1))
+        await asyncio.gather(*map(one, range(60)))
+
+    async def main():
+        async with connect_async("memory://", [Counter]) as store:
+            await store.migrate()
+            await store.process([(Block(1), None)], handler)
+            assert await (await store.at()).count(Counter) == 20_060
+
+    asyncio.run(main())

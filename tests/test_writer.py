@@ -262,3 +262,23 @@ def test_the_handles_own_records_and_cursors_come_after_queued_writes(store):
             store.write_cursor(Cursor("sync", "x"))
             assert store.summary().cursors[0].height == height
             assert store.get_current(Token, address(1)) is None
+
+
+@pytest.mark.parametrize("failed", ["write_block", "revert_to"])
+@pytest.mark.parametrize("in_queue", [False, True])
+def test_a_queue_and_its_handle_hold_back_the_same_blocks(store, failed, in_queue):
+    store.apply_block(Block(5))
+    bad, good = {
+        "write_block": ((Block(6), [None]), (Block(6),)),
+        "revert_to": ((-1,), (5,)),
+    }[failed]
+    with store.writer() as writer:
+        failing, other = (writer, store) if in_queue else (store, writer)
+        with pytest.raises(InvalidValueError):
+            getattr(failing, failed)(*bad)
+        for handle in failing, other:
+            with pytest.raises(BlockOrderError):
+                handle.apply_block(Block(7))
+        getattr(other, failed)(*good)
+        failing.apply_block(Block(7))
+    assert store.tip() == 7

@@ -92,8 +92,8 @@ class Workers:
             load[worker] -= 1
 
     async def iterate(self, start: Callable[[], Iterator[T]]) -> AsyncIterator[T]:
-        items, session = await self.read(start), self._session
-        size = min(map(session.page_rows, map(session.schema.whole, session.schema.stored)))
+        items, head = await self.read(start), self._session.head
+        size = min(map(head.page_rows, self._session.schema.stored)) if head else 1
         while chunk := await self.read(lambda: list(islice(items, size))):
             for item in chunk:
                 yield item

@@ -71,6 +71,9 @@ class Head(Struct, omit_defaults=True):
     def upgraded(self) -> bool:
         return self.format == FORMAT_VERSION and self.unkeyed_from is None
 
+    def page_rows(self, name: str) -> int:
+        return large_rows.page_rows(self.large_rows.get(name, {}) if self.format > 1 else None)
+
 
 class Entry(Struct, omit_defaults=True):
     """One item of the log: the heights `first` to `last` were written, or reverted."""

@@ -46,10 +46,8 @@ def added(a: Mapping[int, int], b: Mapping[int, int]) -> Sizes:
     return dict(Counter(a) + Counter(b))
 
 
-def page_rows(table: Table, sizes: Sizes | None) -> int:
+def page_rows(sizes: Sizes | None) -> int:
     """How many rows to ask for at once. `sizes` is None if they were never counted."""
-    if not unbounded_columns(table):
-        return PAGE
     if sizes is None:
         return _CAUTIOUS_PAGE
     rows, room = 0, _PAGE_BYTES

@@ -173,10 +173,12 @@ class Session:
         return list({self.codec(cls, "entity", "event").name: None for cls in entities})
 
     def page_rows(self, codec: Codec) -> int:
-        """How many rows of a table a read may fetch at once, as of the last head seen."""
-        head = self.head or self.fresh()
-        sizes = head.large_rows.get(codec.name, {}) if head.format > 1 else None
-        return large_rows.page_rows(codec.table, sizes)
+        """How many rows of a table a read may fetch at once."""
+        if not large_rows.unbounded_columns(codec.table):
+            return PAGE
+        # A read at a block has just fetched the head, to find that block.
+        head = self.head if self.head and codec.declaration.in_blocks else self.fresh()
+        return head.page_rows(codec.name)
 
     def transact(
         self, plan: Callable[[Draft], T], *, blind: bool = False, upgrading: bool = False

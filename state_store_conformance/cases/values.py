@@ -281,6 +281,9 @@ def a_stored_row_converts_to_json_without_loss(rig: Rig) -> None:
     (row,) = store.scan(Sample)
     plain = json.loads(json.dumps(to_dict(row), allow_nan=False))
     assert (plain["unsigned"], plain["side"]) == (str(2**256 - 1), "sell")
+    document = {"at": [2**53 - 1, -(2**53), True, 1e300]}
+    plain = to_dict(Sample(id=1, document=document))
+    assert plain["document"] == {"at": [2**53 - 1, str(-(2**53)), True, 1e300]}
 
 
 @heavy_case
