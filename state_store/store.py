@@ -522,7 +522,7 @@ class Store:
         return self._session
 
     def _in_turn(self) -> Session:
-        return take_turn(self._session, in_blocks=False)
+        return take_turn(self._session)
 
     def _reader(self, entity: type[Row]) -> Callable[[Any, Any], Any]:
         read = self._readers[entity] = points.reader(self._session, entity)

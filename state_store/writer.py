@@ -21,7 +21,6 @@ from state_store.errors import (
 )
 from state_store.rules import queued, samples, staging
 from state_store.rules.chain import follow
-from state_store.rules.failures import Failures
 from state_store.rules.head import Tail
 from state_store.rules.queued import Apply, Queued, Rewrite, Undo, Upserting
 from state_store.rules.references import check_reference
@@ -88,11 +87,11 @@ class Writer:
         self._ids = count(1)
         #: The tail once all that is queued is done, as far as it can be known.
         self._tail = session.fresh().tail
-        self._refused = Failures()
+        self._failed = session.failed
         self._failure: BaseException | None = None
         self._closing = False
         threading.Thread(target=self._work, name="state-store writer", daemon=True).start()
-        self._hooks = QueueHooks(self._drain, self._pass_on_refusals, self.close)
+        self._hooks = QueueHooks(self._drain, self.close)
         session.writers.append(self._hooks)
         atexit.register(self.close)
 
@@ -113,7 +112,6 @@ class Writer:
             atexit.unregister(self.close)
             if self._hooks in self._session.writers:
                 self._session.writers.remove(self._hooks)
-                self._session.failed.take(self._refused)
             failure, self._failure = self._failure, None
         if failure:
             raise failure
@@ -143,7 +141,7 @@ class Writer:
             check_reference(at)
             return self._accept(Undo(at, cursor and staging.check_cursor(cursor)), 0, 0)
         except BaseException:
-            self._refused.revert_failed = True
+            self._failed.revert_failed = True
             raise
 
     def upsert_rows(self, rows: Iterable[Record | Series]) -> WriteResult:
@@ -164,10 +162,6 @@ class Writer:
         if last := self._last_round:
             last.result()
 
-    def _pass_on_refusals(self) -> None:
-        with self._lock:
-            self._session.failed.take(self._refused)
-
     def _block(
         self,
         block: Block,
@@ -181,8 +175,7 @@ class Writer:
             staging.stage(self._session, staged, mutations, cursor)
             return self._accept(wrap(staged), *self._scale.weigh(staged))
         except BaseException:
-            with self._lock:
-                self._refused.add(block.number)
+            self._failed.add(block.number)
             raise
 
     def _check_room(self) -> None:
@@ -221,16 +214,16 @@ class Writer:
             self._tail = Tail()
             if type(write.at) is int and tail.tip is not None:
                 self._tail = Tail(min(write.at, tail.tip))
-            self._refused.clear()
+            self._failed.clear()
         elif isinstance(write, Apply | Rewrite):
             block = write.staged.block
-            self._refused.check_revert(block.number)
+            self._failed.check_revert(block.number)
             if isinstance(write, Apply):
-                self._refused.check(tail, block.number)
+                self._failed.check(tail, block.number)
                 self._tail = follow(tail, block)
             elif block.number > tail.height:
                 self._tail = Tail(block.number)
-            self._refused.forget_up_to(self._tail.height)
+            self._failed.forget_up_to(self._tail.height)
 
     def _work(self) -> None:
         try:
@@ -267,9 +260,9 @@ class Writer:
                 result._error = error
                 self._failure = self._failure or error
                 if isinstance(write, Undo):
-                    self._refused.revert_failed = True
+                    self._failed.revert_failed = True
                 elif isinstance(write, Apply | Rewrite):
-                    self._refused.add(write.staged.block.number)
+                    self._failed.add(write.staged.block.number)
             self._count -= len(taken)
             self._bytes -= sum([write.bytes for write, _ in taken])
         done.set_result(None)

@@ -71,9 +71,7 @@ def test_a_second_piece_of_the_block_that_closed_the_gap_is_refused(store):
         store.process(pieces(), write_new, entities=[New])
 
 
-def test_a_revert_through_the_same_handle_stops_a_backfill_of_the_dead_branch(store, monkeypatch):
-    monkeypatch.setattr("state_store.rules.run._IDLE_SECONDS", 60)  # keep the blocks waiting
-
+def test_a_revert_through_the_same_handle_stops_a_backfill_of_the_dead_branch(store):
     def reverted_meanwhile():
         yield from stream(1, 8)
         follower = threading.Thread(target=store.revert_to, args=(5,))

@@ -1,7 +1,7 @@
 """The writes that did not happen, and that later blocks must not pass over.
 
 A block above a failed one would record it as empty, and a block after a failed revert would build
-on a dead branch.
+on a dead branch. A write is held against these when it is given, whenever it is committed.
 """
 
 from __future__ import annotations
@@ -29,12 +29,6 @@ class Failures:
     def clear(self) -> None:
         with self._lock:
             self._heights, self.revert_failed = (), False
-
-    def take(self, other: Failures) -> None:
-        with self._lock, other._lock:
-            self._heights = spans.union([self._heights, other._heights])
-            self.revert_failed |= other.revert_failed
-            other.clear()
 
     def add(self, first: int, last: int | None = None) -> None:
         with self._lock:

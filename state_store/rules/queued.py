@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 from msgspec import Struct
@@ -102,7 +103,7 @@ def _continues(previous: Apply | Rewrite, write: Apply | Rewrite) -> bool:
 
 def _commit_group(session: Session, group: Sequence[Queued]) -> None:
     if isinstance(undo := group[0], Undo):
-        tip.revert_to(session, undo.at, undo.cursor)
+        session.transact(partial(tip.plan_revert, session, undo.at, undo.cursor))
         return
     upserts = samples.merged([write.upserts for write in group if isinstance(write, Upserting)])
     in_blocks = [write for write in group if isinstance(write, (Apply, Rewrite))]

@@ -36,15 +36,13 @@ def settle(session: Session) -> None:
             run.flush()
 
 
-def take_turn(session: Session, *, in_blocks: bool = True) -> Session:
-    """Let the writes that were given earlier go first. Blocks also heed the queues' refusals."""
+def take_turn(session: Session) -> Session:
+    """Let the writes that were given earlier go first."""
     if session.runs:
         settle(session)
     if session.writers:
         for writer in tuple(session.writers):
             writer.drain()
-            if in_blocks:
-                writer.pass_on_refusals()
     return session
 
 
@@ -143,6 +141,7 @@ class Run:
             try:
                 self._flushing = True
                 self._commit_leading(len(self.waiting))
+                self.position = self.base.position
             except BaseException as error:
                 self._failure = error
                 for staged in self.waiting[:]:
@@ -155,6 +154,7 @@ class Run:
         """Commit a backfill's heights up to this one as empty. No block may be waiting."""
         with self._committing:
             self._commit([], height)
+            self.position = self.base.position
 
     def start_timer(self) -> None:
         threading.Thread(target=self._flush_promptly, name="state-store", daemon=True).start()
@@ -218,7 +218,7 @@ class Run:
         # Others' ranges stay unacknowledged until `refresh`: a handler may hold rows from before.
         own = dict.fromkeys(names or (), head.revision)
         self.base = replace(head, rewritten=base.rewritten | own)
-        self.committed, self.position = last, head.position
+        self.committed = last
         if not names:
             session.failed.forget_up_to(last)
 

@@ -66,7 +66,6 @@ class QueueHooks(NamedTuple):
 
     #: Wait for the writes that it has accepted so far.
     drain: Callable[[], None]
-    pass_on_refusals: Callable[[], None]
     close: Callable[[], None]
 
 

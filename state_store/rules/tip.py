@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -42,8 +43,6 @@ def append(session: Session, draft: Draft, blocks: Sequence[Staged]) -> None:
     first = tail.height + 1
     records: list[Any] = []
     for staged in blocks:
-        if session.failed:
-            session.failed.check(tail, staged.block.number)
         tail = follow(tail, staged.block)
         records += store_block(staged.block)
     chain.check_parents(session, draft.before.tail.hash, [staged.block for staged in blocks])
@@ -60,10 +59,15 @@ def apply_block(
     session: Session, scale: Scale, block: Block, mutations: Iterable[Any], cursor: Cursor | None
 ) -> None:
     staged = begin(block)
+
+    def plan(draft: Draft) -> None:
+        session.failed.check(draft.before.tail, block.number)
+        append(session, draft, [staged])
+
     try:
         stage(session, staged, mutations, cursor)
         scale.weigh(staged)
-        session.transact(lambda draft: append(session, draft, [staged]), blind=True)
+        session.transact(plan, blind=True)
     except BaseException:
         session.failed.add(block.number)
         raise
@@ -71,33 +75,9 @@ def apply_block(
 
 
 def revert_to(
-    session: Session,
-    at: object,
-    cursor: Cursor | None,
-    dry_run: bool = False,
-    *,
-    or_up_to: int = -1,
+    session: Session, at: object, cursor: Cursor | None, dry_run: bool = False, or_up_to: int = -1
 ) -> RevertReport:
-    """Undo what is above a block, or else above a floor that lies between it and `or_up_to`.
-
-    Pruning up to a floor was a promise that the chain would not change at or below it.
-    """
-
-    def plan(draft: Draft) -> RevertReport:
-        if cursor is not None:
-            check_cursor(cursor)
-        check_fence(session, draft.before)
-        tip, floor = draft.before.tail.tip, max(draft.before.floors.values(), default=0)
-        height = _target(session, at)
-        if height < floor <= or_up_to:
-            height = floor
-        report = RevertReport(tip, 0, {})
-        if tip is not None and height < tip:
-            report = _undo(session, draft, height, tip)
-        if cursor is not None:
-            cursors.put(draft, [(cursor, report.tip)])
-        return report
-
+    plan = partial(plan_revert, session, at, cursor, or_up_to=or_up_to)
     if dry_run:
         return plan(Draft(session.fresh(), session.token))
     try:
@@ -107,6 +87,28 @@ def revert_to(
     except BaseException:
         session.failed.revert_failed = True
         raise
+    return report
+
+
+def plan_revert(
+    session: Session, at: object, cursor: Cursor | None, draft: Draft, or_up_to: int = -1
+) -> RevertReport:
+    """Undo what is above a block, or else above a floor that lies between it and `or_up_to`.
+
+    Pruning up to a floor was a promise that the chain would not change at or below it.
+    """
+    if cursor is not None:
+        check_cursor(cursor)
+    check_fence(session, draft.before)
+    tip, floor = draft.before.tail.tip, max(draft.before.floors.values(), default=0)
+    height = _target(session, at)
+    if height < floor <= or_up_to:
+        height = floor
+    report = RevertReport(tip, 0, {})
+    if tip is not None and height < tip:
+        report = _undo(session, draft, height, tip)
+    if cursor is not None:
+        cursors.put(draft, [(cursor, report.tip)])
     return report
 
 
