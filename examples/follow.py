@@ -4,67 +4,107 @@
     python examples/follow.py NODE_URL TOKEN --start BLOCK
 
 Start at a final block that is no later than the token's first transfer. Stop it with Ctrl-C.
+The URL may be a load balancer's, with nodes that lag. It must take JSON-RPC batches of three.
 """
 
 import argparse
 import time
 from contextlib import suppress
-from functools import partial
 
-from erc20 import Balance, Transfer, on_block
+from erc20 import Balance, Chain, Transfer, on_block
+from requests import RequestException
 from web3 import HTTPProvider, Web3
-from web3.exceptions import BlockNotFound, Web3RPCError
+from web3.exceptions import Web3RPCError
+from web3.middleware import ExtraDataToPOAMiddleware
 
-from state_store import Block, Store, connect, to_address
+from state_store import Block, ForkError, Store, connect, to_address
 
 TRANSFER = Web3.to_hex(Web3.keccak(text="Transfer(address,address,uint256)"))
-STEP = 1000  # blocks to a request for logs
+STEP = 1000  # the most blocks to a request for logs
+NEAR = 128  # blocks this near the head may yet be replaced, or be missing from some nodes
+NODE_ERRORS = (Web3RPCError, RequestException)
 
 
-def hash_at(node: Web3, height: int) -> bytes | None:
-    try:
-        return node.eth.get_block(height)["hash"]
-    except BlockNotFound:
-        return None
+class Token:
+    """A token's transfers, as a node tells them."""
+
+    def __init__(self, node: Web3, address: str) -> None:
+        self.node = node
+        self.filter = {"address": Web3.to_checksum_address(address), "topics": [TRANSFER]}
+
+    def hash_at(self, height: int) -> bytes:
+        """Raises if the node lacks the block: that shows that it is behind, not a reorg."""
+        return self.node.eth.get_block(height)["hash"]
+
+    def by_hash(self, height: int) -> Chain:
+        """One block. Asked for by hash, its logs cannot come from another branch."""
+        hash = Web3.to_hex(self.hash_at(height))
+        return self.fetch([hash], {"blockHash": hash})
+
+    def by_range(self, first: int, last: int) -> Chain:
+        """Many blocks. Providers limit a range's length or its logs, so a refused one is halved."""
+        try:
+            yield from self.fetch([first, last], {"fromBlock": first, "toBlock": last})
+        except NODE_ERRORS:
+            if first == last:
+                raise
+            middle = (first + last) // 2
+            yield from self.by_range(first, middle)
+            yield from self.by_range(middle + 1, last)
+
+    def fetch(self, ends: list[int] | list[str], where: dict[str, int | str]) -> Chain:
+        """The blocks with transfers, and the `ends` in any case, whose hashes link the chain."""
+        # A node that lags answers with only the logs that it has. A batch goes to one node, so
+        # the headers fail unless that node has every block.
+        with self.node.batch_requests() as batch:
+            for end in ends:
+                batch.add(self.node.eth.get_block(end))
+            batch.add(self.node.eth.get_logs(self.filter | where))
+            *headers, logs = batch.execute()
+        blocks = {
+            it["number"]: (Block(it["number"], it["hash"], parent_hash=it["parentHash"]), [])
+            for it in headers
+        }
+        for log in logs:
+            height = log["blockNumber"]
+            _, transfers = blocks.setdefault(height, (Block(height, log["blockHash"]), []))
+            sender, receiver = (to_address(topic[-20:]) for topic in log["topics"][1:])
+            transfers.append(Transfer(sender, receiver, int.from_bytes(log["data"])))
+        return (blocks[height] for height in sorted(blocks))
 
 
-def fetch(node: Web3, token: str, first: int, end: Block) -> dict[Block, list[Transfer]]:
-    """The blocks with transfers from `first` on, and `end` in any case: `rewind` needs its hash."""
-    address = Web3.to_checksum_address(token)
-    logs = node.eth.get_logs(
-        {"address": address, "topics": [TRANSFER], "fromBlock": first, "toBlock": end.number}
-    )
-    blocks: dict[Block, list[Transfer]] = {}
-    for log in logs:
-        sender, receiver = (to_address(topic[-20:]) for topic in log["topics"][1:])
-        transfer = Transfer(sender, receiver, int.from_bytes(log["data"]))
-        blocks.setdefault(Block(log["blockNumber"], log["blockHash"]), []).append(transfer)
-    blocks.setdefault(end, [])
-    return blocks
-
-
-def advance(store: Store, node: Web3, token: str, start: int) -> bool:
-    """Undo what has left the chain, and apply the next range. False if there is none yet."""
-    tip = store.tip()
-    last = min(node.eth.block_number, start if tip is None else tip + STEP)
-    # If the hash at `last` is the same afterwards, all that is read in between is of one branch.
-    end = hash_at(node, last)
-    undone = store.rewind(partial(hash_at, node))
+def advance(store: Store, token: Token, start: int) -> bool:
+    """Undo what has left the chain, and apply what comes next. False if there is nothing yet."""
+    undone = store.rewind(token.hash_at)
     if undone.blocks:
         print(f"Reverted to block {undone.tip}.", flush=True)
     first = start if undone.tip is None else undone.tip + 1
-    if end is None or first > last:
+    head = token.node.eth.block_number
+    if first > head:
         return False
+    if first > head - NEAR:
+        blocks = (block for height in range(first, head + 1) for block in token.by_hash(height))
+    else:
+        blocks = token.by_range(first, min(first + STEP - 1, head - NEAR))
     try:
-        blocks = fetch(node, token, first, Block(last, end))
-    except Web3RPCError:
-        if hash_at(node, last) == end:
-            raise
-        return True  # the chain got shorter under the request
-    if hash_at(node, last) == end:
-        store.process(blocks.items(), on_block)
-        print(f"Applied blocks {first} to {last}.", flush=True)
+        store.process(blocks, on_block)
+    except ForkError:
+        return False  # the chain changed meanwhile, and the next rewind finds where
+    print(f"Applied blocks {first} to {store.tip()}.", flush=True)
     return True
+
+
+def follow(store: Store, token: Token, start: int, poll: float) -> None:
+    while True:
+        try:
+            if advance(store, token, start):
+                continue
+        except Web3RPCError as error:
+            print(f"Waiting for the node: {error}", flush=True)
+        except RequestException as error:  # its text has the URL, which may hold an API key
+            cause = getattr(error.response, "status_code", type(error).__name__)
+            print(f"Waiting for the node: the request failed ({cause}).", flush=True)
+        time.sleep(poll)
 
 
 if __name__ == "__main__":
@@ -76,9 +116,9 @@ if __name__ == "__main__":
     parser.add_argument("--poll", type=float, default=2, help="seconds between looks at the node")
     args = parser.parse_args()
     node = Web3(HTTPProvider(args.node))
+    # Without this, web3.py refuses the longer headers of proof-of-authority chains.
+    node.middleware_onion.inject(ExtraDataToPOAMiddleware, layer=0)
     with connect(args.store, [Balance], start_block=args.start) as store:
         store.migrate()
         with suppress(KeyboardInterrupt):
-            while True:
-                if not advance(store, node, args.token, args.start):
-                    time.sleep(args.poll)
+            follow(store, Token(node, args.token), args.start, args.poll)

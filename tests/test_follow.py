@@ -4,9 +4,9 @@ import os
 import random
 import subprocess
 import sys
-import time
 from collections import Counter
 from contextlib import contextmanager, suppress
+from itertools import cycle, repeat
 from pathlib import Path
 
 import pytest
@@ -14,8 +14,10 @@ import pytest
 from examples.erc20 import ALICE, BOB, CAROL, NOBODY, Balance, Transfer
 from state_store import NotMigratedError, connect
 from tests.hum import balances
+from tests.served import eventually
 from tests.servers import HOST
-from tests.servers.anvil import Anvil
+from tests.servers.anvil import Anvil, Provider
+from tests.servers.imitation import imitating
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "follow.py"
 TOKEN = "0x" + "70" * 20
@@ -44,6 +46,10 @@ class Chain:
     def grow(self, count):
         for _ in range(count):
             self._mine(self._payments())
+
+    def idle(self, count):
+        self.node.call("anvil_mine", count)
+        self.blocks += [[]] * count
 
     def reorganise(self, depth):
         """Put as many other blocks in the place of the last ones."""
@@ -88,8 +94,15 @@ def chain():
         yield Chain(node)
 
 
+@pytest.fixture
+def provider(chain):
+    provider = Provider(chain.node)
+    with imitating(provider.answer) as provider.url:
+        yield provider
+
+
 @contextmanager
-def following(chain, path):
+def following(chain, path, url=None):
     """Run the example, and yield a function that waits until it is at the chain's head."""
 
     def newest():
@@ -99,11 +112,11 @@ def following(chain, path):
 
     def catch_up():
         head = chain.node.call("eth_getBlockByNumber", "latest", False)
-        while newest() != [(head["hash"], int(head["number"], 16))]:
-            assert follower.poll() is None, "the example ended by itself"
-            time.sleep(0.02)
+        wanted = [(head["hash"], int(head["number"], 16))]
+        eventually(lambda: newest() == wanted or follower.poll() is not None)
+        assert follower.poll() is None, "the example ended by itself"
 
-    command = [sys.executable, EXAMPLE, chain.node.url, TOKEN, "--store", path]
+    command = [sys.executable, EXAMPLE, url or chain.node.url, TOKEN, "--store", path]
     command += ["--start", str(START), "--poll", "0.01"]
     with subprocess.Popen(command, env=os.environ | {"no_proxy": HOST}) as follower:
         try:
@@ -122,6 +135,7 @@ def test_after_reorgs_while_running_and_stopped_it_equals_a_fresh_index(chain, p
             chain.reorganise(depth)
             catch_up()
         chain.roll_back(2)
+        chain.grow(3)
         catch_up()
         for depth in 2, 1, 3, 2, 1, 3:  # with no waiting, so these land in the middle of a step
             chain.grow(3)
@@ -143,3 +157,71 @@ def test_after_reorgs_while_running_and_stopped_it_equals_a_fresh_index(chain, p
             assert balances(store, height) == balances(fresh, height) == chain.balances(height)
         for holder in balances(fresh):
             assert list(store.history(Balance, holder)) == list(fresh.history(Balance, holder))
+
+
+def assert_right(chain, path):
+    with connect(path, [Balance], read_only=True) as store:
+        for height in range(START, len(chain.blocks)):
+            assert balances(store, height) == chain.balances(height), height
+
+
+def grow_past_the_near_blocks(chain):
+    """Transfers that the example fetches by range, and others that it fetches by hash."""
+    chain.grow(20)
+    chain.idle(125)
+    chain.grow(8)
+
+
+@pytest.mark.parametrize("lag", [5, 140])
+def test_a_lagging_node_that_leaves_logs_out_loses_no_transfer(chain, provider, path, lag):
+    grow_past_the_near_blocks(chain)
+    provider.log_lags = cycle([lag, lag, *[0] * 3] if lag < 100 else [lag, lag, *[0] * 40])
+    with following(chain, path, provider.url) as catch_up:
+        catch_up()
+    assert provider.seen["logs left out"]
+    assert_right(chain, path)
+
+
+def test_a_node_that_is_only_behind_causes_no_revert(chain, provider, path, capfd):
+    chain.grow(10)
+    with following(chain, path, provider.url) as catch_up:
+        catch_up()
+        provider.lags, before = repeat(4), provider.seen["requests"]
+        eventually(lambda: provider.seen["requests"] > before + 20)
+        provider.lags = cycle([0, 0, 0, 0, 0, 0, 2])
+        chain.grow(5)
+        catch_up()
+    assert "Reverted" not in capfd.readouterr().out
+    assert_right(chain, path)
+
+
+@pytest.mark.parametrize("status", [200, 413])
+def test_a_range_that_the_provider_refuses_is_fetched_in_parts(chain, provider, path, status):
+    grow_past_the_near_blocks(chain)
+    provider.range_limit, provider.refusal_status = 5, status
+    with following(chain, path, provider.url) as catch_up:
+        catch_up()
+    assert provider.seen["refusals"]
+    assert_right(chain, path)
+
+
+def test_proof_of_authority_headers_are_read(chain, provider, path):
+    chain.grow(5)
+    provider.proof_of_authority = True
+    with following(chain, path, provider.url) as catch_up:
+        catch_up()
+    assert_right(chain, path)
+
+
+def test_an_outage_is_waited_out_and_the_key_in_the_url_is_not_printed(
+    chain, provider, path, capfd
+):
+    outage = iter(range(6))  # one more than web3.py tries by itself
+
+    def answer(request, body):
+        return provider.answer(request, body) if next(outage, None) is None else (503, {}, b"")
+
+    with imitating(answer) as url, following(chain, path, f"{url}/synthetic-key") as catch_up:
+        catch_up()
+    said = "".join(capfd.readouterr())
+    assert "(503)" in said and "synthetic-key" not in said
