@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import boto3
 from botocore import exceptions
@@ -16,11 +17,13 @@ from state_store.jobs.staging import CHUNK_BYTES, check_size, copy
 from state_store_server.limits import UPLOAD_URL_SECONDS
 
 _URL = re.compile(r"s3://([A-Za-z0-9._-]+)(?:/(.*))?")
+#: The date and region in a signature's scope.
+_SCOPE = re.compile(rb"/[0-9]{8}/([^/]+)/")
 _PASSING = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
 
 
 class Bucket:
-    """Uploads of at most `limit` bytes. Keys, region and endpoint come from where boto3 looks."""
+    """Uploads of at most `limit` bytes. The keys and endpoint come from where boto3 looks."""
 
     def __init__(self, url: str, limit: int) -> None:
         if not (match := _URL.fullmatch(url)):
@@ -35,9 +38,10 @@ class Bucket:
             retries={"mode": "standard", "total_max_attempts": 3},
         )
         with self._explained():
-            self._client = boto3.session.Session().client("s3", config=config)
-            # Wrong keys or a wrong bucket stop the start, and not the first client's upload.
-            self._client.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix, MaxKeys=1)
+            session = boto3.session.Session()
+            with closing(session.client("s3", config=config)) as first:
+                region = self._find_region(first)
+            self._client = session.client("s3", region, config=config)
 
     def upload_url(self, id: str) -> str:
         with self._explained():
@@ -69,6 +73,18 @@ class Bucket:
     def remove(self, id: str) -> None:
         with self._explained():
             self._client.delete_object(**self._object(id))
+
+    def _find_region(self, client: Any) -> str | None:
+        """List the prefix, and return the region that the successful request was signed for.
+
+        boto3 follows a redirect to the bucket's region, but goes on signing URLs for its own.
+        Wrong keys or a wrong bucket fail here too, and not at the first client's upload.
+        """
+        sent: list[Any] = []
+        client.meta.events.register("before-send.s3", lambda request, **_: sent.append(request))
+        client.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix, MaxKeys=1)
+        scope = _SCOPE.search(sent[-1].headers["Authorization"])
+        return scope[1].decode() if scope else None
 
     def _object(self, id: str) -> dict[str, str]:
         return {"Bucket": self._bucket, "Key": self._prefix + id}

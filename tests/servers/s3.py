@@ -1,10 +1,11 @@
-"""SeaweedFS as an S3 server, with one bucket and synthetic keys."""
+"""SeaweedFS as an S3 server, with one bucket and synthetic keys, and an imitation of regions."""
 
 import json
 import os
 import signal
 from pathlib import Path
 from unittest.mock import patch
+from urllib.parse import unquote
 
 import boto3
 from botocore.config import Config
@@ -12,9 +13,27 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from tests.servers import HOST, Server, free_port, program
 from tests.servers.grpc import environment
+from tests.servers.imitation import Answer
 
 BUCKET = "uploads"
 KEY, SECRET, REGION = "synthetic-key", "synthetic-secret", "us-east-1"
+
+
+def pointing_at(endpoint: str) -> dict[str, str]:
+    """The variables that give boto3 the synthetic keys and a test's endpoint, but no region."""
+    return {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET, "AWS_ENDPOINT_URL": endpoint}
+
+
+def bucket_in(region: str) -> Answer:
+    """Imitates an empty bucket that redirects what is signed for another region, as Amazon does."""
+
+    def answer(request, body):
+        if f"/{region}/s3/" in request.headers.get("Authorization", unquote(request.path)):
+            return 200, {}, b"<ListBucketResult/>"
+        error = b"<Error><Code>PermanentRedirect</Code></Error>"
+        return 301, {"x-amz-bucket-region": region}, error
+
+    return answer
 
 
 class S3(Server):
@@ -41,12 +60,7 @@ class S3(Server):
         }
         (self.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
         #: What points another process at it.
-        self.env = {
-            "AWS_ACCESS_KEY_ID": KEY,
-            "AWS_SECRET_ACCESS_KEY": SECRET,
-            "AWS_DEFAULT_REGION": REGION,
-            "AWS_ENDPOINT_URL": f"http://{HOST}:{port}",
-        }
+        self.env = pointing_at(f"http://{HOST}:{port}") | {"AWS_DEFAULT_REGION": REGION}
         with patch.dict(os.environ, environment(), clear=True):
             self.client = boto3.session.Session(KEY, SECRET, region_name=REGION).client(
                 "s3",
