@@ -88,8 +88,9 @@ def advance(store: Store, token: Token, start: int) -> bool:
         blocks = token.by_range(first, min(first + STEP - 1, head - NEAR))
     try:
         store.process(blocks, on_block)
-    except ForkError:
-        return False  # the chain changed meanwhile, and the next rewind finds where
+    except ForkError as error:  # the next rewind finds where it forked
+        print(f"The chain has changed: {error}", flush=True)
+        return False
     print(f"Applied blocks {first} to {store.tip()}.", flush=True)
     return True
 
