@@ -1,4 +1,4 @@
-"""Reflection and health checks."""
+"""The standard services beside ours: reflection and health checks."""
 
 from __future__ import annotations
 
@@ -14,12 +14,9 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 from state_store_server.proto import blockdb_pb2 as pb
 
 
-def describe(server: grpc.Server) -> health.HealthServicer:
-    """Add both to a server, with every service healthy."""
+def describe(server: grpc.Server, checks: health.HealthServicer) -> None:
+    """Add both to a server."""
     names = [service.full_name for service in pb.DESCRIPTOR.services_by_name.values()]
-    checks = health.HealthServicer()
-    for name in names:
-        report(checks, name, True)
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     pool = DescriptorPool()
     for module in timestamp_pb2, health_pb2, reflection_pb2, pb:
@@ -29,12 +26,6 @@ def describe(server: grpc.Server) -> health.HealthServicer:
     reflection.enable_server_reflection(
         [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server, pool
     )
-    return checks
-
-
-def report(checks: health.HealthServicer, name: str, working: bool) -> None:
-    status = health_pb2.HealthCheckResponse
-    checks.set(name, status.SERVING if working else status.NOT_SERVING)
 
 
 def _add_json_names(messages: Iterable[DescriptorProto]) -> None:

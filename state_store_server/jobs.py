@@ -15,7 +15,7 @@ from state_store_server.calls import Context, Scrub, Share, log
 from state_store_server.errors import LimitError, UnknownJobError
 from state_store_server.proto import blockdb_pb2 as pb
 from state_store_server.tables import Tables
-from state_store_server.values import given
+from state_store_server.values import given, read_value
 
 _RETRY_SECONDS = 2
 
@@ -43,6 +43,8 @@ class BatchWrites:
     ) -> pb.InitWriteJobResponse:
         table = self._tables[request.table_id]
         strategy: Any = request.WhichOneof("strategy")
+        # A job reads text as it reads a cell, so a JSON document goes to it unparsed.
+        values = {name: it.json or read_value(it, "values") for name, it in request.values.items()}
         with self._counting:
             if len(self._open()) >= limits.MAX_OPEN_JOBS:
                 raise LimitError(
@@ -53,6 +55,7 @@ class BatchWrites:
                 strategy,
                 format=given(request, "format"),
                 mapping=dict(request.mapping),
+                values=values,
                 ignore=list(request.ignore),
                 first=given(request.block_overwrite, "first"),
                 last=given(request.block_overwrite, "last"),

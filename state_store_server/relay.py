@@ -50,6 +50,8 @@ class Relay:
         self._complained = self._saved_at = -math.inf
         self._deadline = math.inf
         self._saved: int | None = None
+        #: The position, for as long as the store's format is too old to save it in.
+        self._unsaved: int | None = None
         try:
             self._producer: Producer | None = Producer(self._settings)
         except KafkaException as error:
@@ -128,6 +130,8 @@ class Relay:
 
     def _resume(self) -> int:
         """The position last delivered, or else the oldest that the feed can start after."""
+        if self._unsaved is not None and not self._store._session.fresh().upgraded:
+            return self._unsaved
         if (saved := self._store.read_cursor(self._cursor)) is None:
             self._saved = None
             self._save(oldest := self._store._session.fresh().dropped)
@@ -136,10 +140,15 @@ class Relay:
         return self._saved
 
     def _save(self, position: int) -> None:
-        if position != self._saved:
+        if position == self._saved:
+            return
+        if self._store._session.fresh().upgraded:
             # No revert goes below height 0, so this cursor never goes stale.
             self._store.write_cursor(Cursor(self._cursor, str(position), height=0))
-            self._saved, self._saved_at = position, time.monotonic()
+            self._saved = position
+        else:  # a write would upgrade the store, and lock out an indexer of the older release
+            self._unsaved = position
+        self._saved_at = time.monotonic()
 
     def _overdue(self, stop: threading.Event) -> bool:
         if stop.is_set():

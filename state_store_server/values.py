@@ -144,11 +144,19 @@ def optional_reference(message: Any, field: str) -> BlockRef | None:
 def read_block(block: pb.Block) -> Block:
     if not block.HasField("number"):
         raise InvalidValueError("the block has no number")
+    if block.microsecond and not block.HasField("timestamp"):
+        raise InvalidValueError(f"block {block.number} has a microsecond, so it needs a timestamp")
     return Block(**{field.name: value for field, value in block.ListFields()})
 
 
 def write_block(block: Block) -> pb.Block:
-    return pb.Block(**vars(block))
+    return pb.Block(
+        number=block.number,
+        hash=block.hash,
+        timestamp=block.timestamp,
+        parent_hash=block.parent_hash,
+        microsecond=block.microsecond,
+    )
 
 
 def read_cursor(message: Any) -> Cursor | None:

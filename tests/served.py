@@ -1,7 +1,8 @@
 """The synthetic tables that the server's tests use, and short ways to spell requests."""
 
+import math
 import time
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
 from enum import StrEnum
 
@@ -64,10 +65,27 @@ class TokenTimeDemo(Series):
 
 
 TABLES = [Score, Goal, Everything, TokenTimeDemo]
+TIME = datetime(1969, 12, 31, 23, 59, 59, 999_999, UTC)
+EVERY_KIND = {
+    "id": {"integer": -(2**63)},
+    "part": {"binary": b"\0\xff"},
+    "text": {"text": "a\0\U0001f600"},
+    "unsigned": {"big": str(2**256 - 1)},
+    "signed": {"big": str(-(2**255))},
+    "real": {"real": -math.inf},
+    "flag": {"boolean": False},
+    "exact": {"decimal": "0.100000000000000000000000000000000000001"},
+    "time": {"time": TIME},
+    "address": {"text": "0x" + "a1" * 20},
+    "hex": {"text": "0x"},
+    "side": {"text": "sell"},
+    "document": {"json": f'{{"n":{2**200},"s":"\\u0000","l":[0.1,null]}}'},
+    "absent": {},
+}
 
 
-def migrated(path):
-    with connect(path, TABLES) as store:
+def migrated(path, **settings):
+    with connect(path, TABLES, **settings) as store:
         store.migrate()
     return path
 

@@ -4,7 +4,6 @@ import json
 import math
 import sqlite3
 from contextlib import closing, contextmanager
-from datetime import UTC, datetime
 from decimal import Decimal
 
 import grpc
@@ -14,7 +13,9 @@ from state_store import connect, declare
 from state_store_server import limits
 from state_store_server.proto import blockdb_pb2 as pb
 from tests.served import (
+    EVERY_KIND,
     TABLES,
+    TIME,
     Everything,
     Score,
     block,
@@ -79,25 +80,6 @@ def test_grpcurl_finds_the_services_writes_a_block_and_reads_it(server):
     read = {"tableId": "score", "key": [{"text": "ann"}], "at": {"height": 1}}
     found = server.grpcurl("blockdb.v1.ReadService/GetRow", data=json.dumps(read))
     assert json.loads(found.stdout) == {"row": {"fields": row["fields"] | {"note": {}}}}
-
-
-TIME = datetime(1969, 12, 31, 23, 59, 59, 999_999, UTC)
-EVERY_KIND = {
-    "id": {"integer": -(2**63)},
-    "part": {"binary": b"\0\xff"},
-    "text": {"text": "a\0\U0001f600"},
-    "unsigned": {"big": str(2**256 - 1)},
-    "signed": {"big": str(-(2**255))},
-    "real": {"real": -math.inf},
-    "flag": {"boolean": False},
-    "exact": {"decimal": "0.100000000000000000000000000000000000001"},
-    "time": {"time": TIME},
-    "address": {"text": "0x" + "a1" * 20},
-    "hex": {"text": "0x"},
-    "side": {"text": "sell"},
-    "document": {"json": f'{{"n":{2**200},"s":"\\u0000","l":[0.1,null]}}'},
-    "absent": {},
-}
 
 
 @pytest.mark.parametrize("form", ["rows", "columns"])
@@ -168,6 +150,8 @@ def test_columns_and_deletes_are_written_in_order(server):
         block(1, {"table_id": "score", "columns": [{"name": "player", "texts": ["ann"]}]}),
         block(1, {"table_id": "score", "deletes": [{"key": [{"json": "[]"}]}]}),
         block(1, hash="0xnothex"),
+        block(1, timestamp=1, microsecond=10**6),
+        block(1, microsecond=1),
     ],
 )
 def test_a_refused_block_holds_back_later_ones_until_it_is_given_again(server, bad):
@@ -216,9 +200,60 @@ def test_a_table_added_meanwhile_is_not_covered_and_asks_for_a_restart(server, f
         assert store.coverage(late).ranges == []
 
 
-def test_a_refused_revert_holds_back_every_block(server):
-    assert outcome(server.writes.RevertTo, pb.RevertToRequest()) == INVALID
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {},
+        {"at": {"time": {"nanos": 1}}},
+        {"at": {"hash": "0xnothex"}},
+        {"at": {"height": 0}, "cursor": {"key": "k", "height": 2**63}},
+    ],
+)
+def test_a_refused_revert_holds_back_every_block_until_the_next_revert(server, bad):
+    assert outcome(server.writes.RevertTo, pb.RevertToRequest(**bad)) == INVALID
     assert outcome(server.writes.ApplyBlock, block(1)) == HELD_BACK
+    server.writes.RevertTo(pb.RevertToRequest(at={"height": 0}))
+    server.writes.ApplyBlock(block(1))
+
+
+@pytest.mark.parametrize("call", ["ApplyBlock", "WriteBlock"])
+@pytest.mark.parametrize(
+    "bad, error", [({"table_id": "nothing"}, "UnknownTableError"), (scores(ann="x"), INVALID[1])]
+)
+def test_a_block_that_never_reaches_the_queue_holds_back_later_ones(server, call, bad, error):
+    write, request = getattr(server.writes, call), getattr(pb, f"{call}Request")
+    assert outcome(write, request(block={"number": 1}, tables=[bad]))[1] == error
+    assert outcome(server.writes.ApplyBlock, block(2)) == HELD_BACK
+    write(request(block={"number": 1}, tables=[scores(ann=1)]))
+    server.writes.ApplyBlock(block(2))
+    assert points(server, "ann", 2) == 1
+
+
+def test_fractions_of_a_second_travel_both_ways_and_tell_blocks_apart(server):
+    def at(microsecond):
+        return {"time": {"seconds": 100, "nanos": microsecond * 1000}}
+
+    blocks = []
+    for n, microsecond in enumerate([0, 250_000, 500_001], 1):
+        goals = [{"name": "index", "integers": [0]}, {"name": "player", "texts": ["ann"]}]
+        tables = scores(ann=n), {"table_id": "goal", "columns": goals}
+        request = block(n, *tables, timestamp=100, microsecond=microsecond)
+        server.writes.ApplyBlock(request)
+        blocks.append(request.block)
+    assert server.reads.GetBlock(pb.GetBlockRequest(at=at(500_000))).block == blocks[1]
+    assert server.reads.ListBlocks(pb.ListBlocksRequest(limit=3)).blocks == blocks[::-1]
+    between = pb.ListEventsRequest(table_id="goal", first=at(1), last=at(500_001))
+    assert [it.block for it in server.reads.ListEvents(between)] == blocks[1:]
+    later = pb.GetRowRequest(table_id="score", key=[{"text": "ann"}], at=at(500_002))
+    assert outcome(server.reads.GetRow, later) == ("OUT_OF_RANGE", "BlockNotCoveredError")
+    server.writes.RevertTo(pb.RevertToRequest(at=at(249_999), wait=True))
+    assert points(server, "ann") == 1
+
+
+def test_hashes_that_differ_in_leading_zeros_are_one(server):
+    server.writes.ApplyBlock(block(1, hash="0x00ab"))
+    server.writes.ApplyBlock(block(2, parent_hash="0xab"))
+    assert server.reads.GetBlock(pb.GetBlockRequest(at={"hash": "0x0ab"})).block.hash == "0x00ab"
 
 
 def test_a_block_without_a_number_is_not_taken_for_block_0(server):
@@ -229,7 +264,7 @@ def test_the_server_goes_on_after_a_write_fails_in_its_commit_and_still_ends_wel
     with Served(migrated(path)) as server:
         server.writes.ApplyBlock(block(1, hash="0xaa"))
         doomed = server.writes.ApplyBlock(block(2, hash="0xaa", wait=False))
-        assert outcome(wait, server, doomed) == ("ABORTED", "HashTakenError")
+        assert outcome(wait, server, doomed) == ("ABORTED", "ForkError")
         assert outcome(server.writes.ApplyBlock, block(3)) == HELD_BACK
         server.writes.ApplyBlock(block(2, scores(ann=2), hash="0xbb"))
         assert points(server, "ann", 2) == 2
@@ -395,7 +430,7 @@ def test_a_write_that_fails_while_draining_makes_the_exit_status_1(path):
             server.terminate()
             eventually(lambda: outcome(server.writes.ApplyBlock, block(1))[0] == "UNAVAILABLE")
         assert server.status() == 1
-        assert "error: a block's hash is recorded" in server.log.read_text()
+        assert "error: block 2 has the hash 0xaa" in server.log.read_text()
 
 
 def test_after_sigkill_under_load_every_durable_write_is_there_and_old_ids_are_unknown(path):

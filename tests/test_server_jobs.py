@@ -15,9 +15,10 @@ from state_store.jobs.staging import LocalStaging, UploadTooLargeError
 from state_store_server import limits
 from state_store_server.proto import blockdb_pb2 as pb
 from state_store_server.s3 import Bucket
-from tests.served import eventually, finished, migrated, outcome, points
+from tests.served import EVERY_KIND, eventually, finished, migrated, outcome, points
 from tests.servers.grpc import Served, environment
-from tests.servers.s3 import BUCKET, S3, SECRET
+from tests.servers.imitation import imitating
+from tests.servers.s3 import BUCKET, S3, SECRET, bucket_in, pointing_at
 
 SCORES = b"block_number,player,points\n1,ann,5\n2,ann,%d\n" % 2**255
 TOO_BIG = ("RESOURCE_EXHAUSTED", "UploadTooLargeError")
@@ -221,3 +222,34 @@ def test_an_object_over_the_limit_is_neither_committed_nor_fetched(s3, tmp_path)
     with pytest.raises(UploadTooLargeError):
         bucket.fetch("id", tmp_path)
     bucket.remove("id")
+
+
+@pytest.mark.parametrize("setting", [{}, {"AWS_DEFAULT_REGION": "us-west-2"}])
+def test_upload_urls_are_signed_for_the_region_of_the_bucket(setting):
+    with imitating(bucket_in("eu-central-1")) as endpoint:
+        with patch.dict(os.environ, environment() | pointing_at(endpoint) | setting, clear=True):
+            url = Bucket(f"s3://{BUCKET}", 100).upload_url("id")
+        assert url.startswith(endpoint) and "%2Feu-central-1%2Fs3%2F" in url
+        assert httpx.put(url, content=SCORES, trust_env=False).status_code == 200
+
+
+def test_values_fill_the_columns_that_a_file_lacks(server):
+    job, _ = init(server, table_id="token_time_demo", values={"id": {"text": "btc"}})
+    upload(server, job.job_id, b"time_at,value\n2024-01-05T12:00:00Z,7.5\n")
+    server.jobs.CommitWriteJob(job)
+    assert finished(server, job.job_id).state == pb.WriteJob.DONE
+    row = server.reads.GetRow(pb.GetRowRequest(table_id="token_time_demo", key=[{"text": "btc"}]))
+    assert row.row.fields["value"].real == 7.5
+    for bad in {"points": {"big": "-1"}}, {"nothing": {"text": ""}}:
+        assert outcome(init, server, values=bad) == ("INVALID_ARGUMENT", "InvalidValueError")
+
+
+@pytest.mark.parametrize("document", [EVERY_KIND["document"], {"json": '"12"'}, {"json": "null"}])
+def test_a_value_of_every_type_reaches_a_job_exactly(server, document):
+    values = EVERY_KIND | {"document": document}
+    job, _ = init(server, table_id="everything", values={k: values[k] for k in values if k != "id"})
+    upload(server, job.job_id, b"id\n%d\n" % values["id"]["integer"])
+    server.jobs.CommitWriteJob(job)
+    assert not finished(server, job.job_id).error
+    wanted = pb.GetRowRequest(table_id="everything", key=[values["id"], values["part"]])
+    assert server.reads.GetRow(wanted).row == pb.Row(fields=values)

@@ -1,6 +1,8 @@
 """The Kafka relay of a real server, against librdkafka's test broker."""
 
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -101,3 +103,15 @@ def test_a_setting_that_librdkafka_does_not_know_stops_the_start(broker, path, t
     refused = pytest.raises(pytest.fail.Exception, match=r'Kafka refuses a setting: .*"lingre\.ms"')
     with refused, Served(migrated(path), *options):
         pass
+
+
+def test_a_store_of_format_1_is_served_and_relayed_as_it_is_until_someone_upgrades_it(broker, path):
+    shutil.copyfile(Path(__file__).parent / "formats" / "1.db", path)
+    with connect(path) as store, Served(path, "--kafka", broker.address) as server:
+        newest = server.reads.GetStore(pb.GetStoreRequest()).position
+        assert positions(broker.messages(until=newest))[-1] == newest
+        server.terminate()
+        assert (server.status(), store.summary().format) == (0, 1)
+        server.start()
+        store.migrate()
+        eventually(lambda: saved(server) == str(newest))

@@ -6,7 +6,7 @@ import signal
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -81,12 +81,25 @@ def serve(
         relay = Relay(store, kafka, kafka_topic, _settings(kafka_config)) if kafka else None
         received = _catch_signals()
         with serving(
-            store, access, uploads, capacity=capacity, scrub=scrub, relay=relay
+            store, access, uploads, capacity=capacity, scrub=scrub, abandon=_abandon, relay=relay
         ) as address:
             output.note(f"Listening on {address}")
             while not received:
                 time.sleep(0.1)
             output.note("Draining the queue.")
+
+
+def _abandon(committed: bool) -> NoReturn:
+    """End at once. An ordinary exit would wait for the threads that wait for the database."""
+    try:
+        output.note(
+            "Stopped without the database, which does not answer. No write was queued."
+            if committed
+            else "error: the database does not answer, so queued writes may be lost; once it is "
+            "back, resume from the tip or a cursor"
+        )
+    finally:
+        os._exit(0 if committed else 1)
 
 
 def _settings(file: Path | None) -> dict[str, str]:

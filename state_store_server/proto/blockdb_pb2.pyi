@@ -82,16 +82,18 @@ class TableWrite(_message.Message):
     def __init__(self, table_id: _Optional[str] = ..., rows: _Optional[_Iterable[_Union[Row, _Mapping]]] = ..., columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., deletes: _Optional[_Iterable[_Union[Key, _Mapping]]] = ...) -> None: ...
 
 class Block(_message.Message):
-    __slots__ = ("number", "hash", "timestamp", "parent_hash")
+    __slots__ = ("number", "hash", "timestamp", "parent_hash", "microsecond")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     HASH_FIELD_NUMBER: _ClassVar[int]
     TIMESTAMP_FIELD_NUMBER: _ClassVar[int]
     PARENT_HASH_FIELD_NUMBER: _ClassVar[int]
+    MICROSECOND_FIELD_NUMBER: _ClassVar[int]
     number: int
     hash: str
     timestamp: int
     parent_hash: str
-    def __init__(self, number: _Optional[int] = ..., hash: _Optional[str] = ..., timestamp: _Optional[int] = ..., parent_hash: _Optional[str] = ...) -> None: ...
+    microsecond: int
+    def __init__(self, number: _Optional[int] = ..., hash: _Optional[str] = ..., timestamp: _Optional[int] = ..., parent_hash: _Optional[str] = ..., microsecond: _Optional[int] = ...) -> None: ...
 
 class BlockRef(_message.Message):
     __slots__ = ("height", "hash", "time")
@@ -209,7 +211,7 @@ class WriteResult(_message.Message):
     def __init__(self, affected_rows: _Optional[int] = ..., job_id: _Optional[str] = ...) -> None: ...
 
 class InitWriteJobRequest(_message.Message):
-    __slots__ = ("table_id", "block_overwrite", "normal_upsert", "time_upsert", "format", "mapping", "ignore")
+    __slots__ = ("table_id", "block_overwrite", "normal_upsert", "time_upsert", "format", "mapping", "ignore", "values")
     class MappingEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -217,6 +219,13 @@ class InitWriteJobRequest(_message.Message):
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class ValuesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Value
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Value, _Mapping]] = ...) -> None: ...
     TABLE_ID_FIELD_NUMBER: _ClassVar[int]
     BLOCK_OVERWRITE_FIELD_NUMBER: _ClassVar[int]
     NORMAL_UPSERT_FIELD_NUMBER: _ClassVar[int]
@@ -224,6 +233,7 @@ class InitWriteJobRequest(_message.Message):
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     MAPPING_FIELD_NUMBER: _ClassVar[int]
     IGNORE_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
     table_id: str
     block_overwrite: BlockOverwrite
     normal_upsert: NormalUpsert
@@ -231,7 +241,8 @@ class InitWriteJobRequest(_message.Message):
     format: str
     mapping: _containers.ScalarMap[str, str]
     ignore: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, table_id: _Optional[str] = ..., block_overwrite: _Optional[_Union[BlockOverwrite, _Mapping]] = ..., normal_upsert: _Optional[_Union[NormalUpsert, _Mapping]] = ..., time_upsert: _Optional[_Union[TimeUpsert, _Mapping]] = ..., format: _Optional[str] = ..., mapping: _Optional[_Mapping[str, str]] = ..., ignore: _Optional[_Iterable[str]] = ...) -> None: ...
+    values: _containers.MessageMap[str, Value]
+    def __init__(self, table_id: _Optional[str] = ..., block_overwrite: _Optional[_Union[BlockOverwrite, _Mapping]] = ..., normal_upsert: _Optional[_Union[NormalUpsert, _Mapping]] = ..., time_upsert: _Optional[_Union[TimeUpsert, _Mapping]] = ..., format: _Optional[str] = ..., mapping: _Optional[_Mapping[str, str]] = ..., ignore: _Optional[_Iterable[str]] = ..., values: _Optional[_Mapping[str, Value]] = ...) -> None: ...
 
 class BlockOverwrite(_message.Message):
     __slots__ = ("first", "last")
