@@ -3,21 +3,37 @@
 import json
 import os
 import re
+import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 import typer
 
-from state_store import Block, Coverage, Cursor, connect, to_dict
+from state_store import BatchBounds, Block, Coverage, Cursor, connect, to_dict
 from state_store.cli import app, arguments, loading
 from state_store.cli.overview import bar
 from state_store.jobs import Jobs, LocalStaging
-from tests.exported import ALICE, BOB, CAROL, MOST, SAMPLES, TABLES, Balance, Tick, fill
+from tests.exported import (
+    ALICE,
+    BOB,
+    CAROL,
+    MOST,
+    NOON,
+    SAMPLES,
+    TABLES,
+    Balance,
+    Tick,
+    Transfer,
+    fill,
+)
+from tests.servers import HOST
+from tests.servers.turso import Turso
 
 COMMAND = [sys.executable, "-m", "state_store.cli"]
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and a pseudo-terminal")
@@ -95,6 +111,7 @@ def test_help_lists_every_command(cli):
         "history @ t k",
         "diff @ t 1",
         "watch @",
+        "upgrade @",
         "revert @ 1 --yes",
         "drop @ --yes",
         "prune @ --retention 1",
@@ -283,6 +300,106 @@ def test_namespaces_are_made_copied_and_dropped_apart(cli, db):
     cli("drop", db, "--yes", "--namespace", "late")
     cli.error("info", db, "--namespace", "late")
     assert cli.json("info", db)["tip"] == 30
+
+
+@pytest.fixture(params=["sqlite", "postgres", "turso", "mongodb"])
+def empty_database(request, path):
+    if request.param == "sqlite":
+        yield path
+    elif request.param == "postgres":
+        server = request.getfixturevalue("postgres")
+        server.run("CREATE DATABASE command")
+        yield server.url.replace("/postgres?", "/command?")
+    elif request.param == "turso":
+        with Turso() as server:
+            yield server.url
+    else:
+        pytest.importorskip("pymongo")
+        from tests.servers.mongodb import replica_set
+
+        with replica_set("command") as server:
+            yield f"mongodb://{HOST}:{server.port}/test"
+
+
+def test_a_missing_store_is_answered_with_the_namespaces_that_have_one(cli, empty_database):
+    url = empty_database
+    for name in "base", "main_net":
+        cli("migrate", url, "tests.exported:Balance", "--namespace", name)
+    for args in ["info"], ["list", "balance"], ["drop", "--yes"], ["info", "--namespace", "bass"]:
+        said = cli.error(args[0], url, *args[1:])
+        assert "'base', 'main_net'; choose one with --namespace" in said
+    assert cli.json("info", url, "--namespace", "base")["tables"][0]["name"] == "balance"
+
+
+def test_fractions_of_a_second_are_shown_and_taken(cli, db, store):
+    for number, milliseconds in (31, 250), (32, 750):
+        time = NOON + timedelta(hours=1, milliseconds=milliseconds)
+        rows = [Balance(holder=BOB, amount=number), Transfer(log_index=0, value=number)]
+        store.apply_block(Block(number, timestamp=time), rows)
+    newest, between = cli.json("info", db)["time"], "2024-01-05T13:00:00.749999"
+    assert newest == "2024-01-05T13:00:00.750000+00:00" and newest in cli("info", db)
+    assert cli.json("get", db, "balance", BOB, "--at", newest)["amount"] == "32"
+    assert cli.json("get", db, "balance", BOB, "--at", between)["amount"] == "31"
+    assert cli.json("list", db, "transfer", "--at", between)["rows"][-1]["_block"] == 31
+    assert cli.json("list", db, "transfer", "--at", between, "--after", 31)["rows"] == []
+    assert "newest" in cli.error("get", db, "balance", BOB, "--at", "2024-01-05T13:00:00.751Z")
+    assert cli.json("revert", db, between, "--yes")["tip"] == 31
+
+
+def test_big_integers_inside_json_survive_a_parser_that_has_only_doubles(cli, db):
+    one = json.loads(cli("get", db, "sample", "0x01", "--json"), parse_int=float)
+    page = json.loads(cli("list", db, "sample", "--json"), parse_int=float)
+    assert one["extra"] == page["rows"][1]["extra"] == {"a": [str(MOST), None, "é"]}
+
+
+@pytest.fixture
+def old(path):
+    """A store of format 1."""
+    return shutil.copyfile(Path(__file__).parent / "formats" / "1.db", path)
+
+
+def test_reading_leaves_an_old_format_and_upgrade_says_what_it_did(cli, old):
+    for line in [
+        "get @ tally 0",
+        "list @ tally",
+        "history @ tally 0 --last 12",
+        "diff @ tally 11 12",
+        "watch @ --timeout 0",
+        "verify @",
+        "revert @ 12 --dry-run",
+        "export @ tally out.csv --at 12",
+        "copy @ copy.db",
+        "jobs list @",
+    ]:
+        cli(*line.replace("@", old.name).split())
+        assert cli.json("info", old)["format"] == 1, line
+    rows = cli.json("list", old, "tally")
+    assert cli("upgrade", old) == "Upgraded the store from format 1 to 2.\n"
+    assert (cli.json("info", old)["format"], cli.json("list", old, "tally")) == (2, rows)
+    assert cli("upgrade", old) == "The store has format 2 already.\n"
+    assert cli.json("upgrade", old) == {"from": 2, "to": 2, "upgraded": False}
+
+
+def test_upgrade_finishes_one_that_was_interrupted(cli, old):
+    def interrupt(what, rows):
+        if what == "blocks":
+            raise KeyboardInterrupt
+
+    few = BatchBounds(statements=2, rows_per_statement=1)
+    with connect(old, batch=few) as store, pytest.raises(KeyboardInterrupt):
+        store.migrate(progress=interrupt)
+    assert cli("upgrade", old) == "Finished an interrupted upgrade to format 2.\n"
+
+
+@posix
+def test_on_a_terminal_upgrade_shows_its_progress(old):
+    screen, terminal = os.openpty()
+    env = os.environ | {"TERM": "xterm"}
+    subprocess.run([*COMMAND, "upgrade", old], stderr=terminal, env=env, check=True)
+    shown = os.read(screen, 2**16)
+    os.close(screen)
+    os.close(terminal)
+    assert b"Upgrading: blocks" in shown
 
 
 def test_prune_and_compact_say_what_went(cli, db):

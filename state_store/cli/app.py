@@ -26,6 +26,7 @@ COMMANDS = {
     "diff": "reading:diff",
     "watch": "reading:watch",
     "migrate": "upkeep:migrate",
+    "upgrade": "upkeep:upgrade",
     "revert": "upkeep:revert",
     "drop": "upkeep:drop",
     "prune": "upkeep:prune",
@@ -37,6 +38,11 @@ COMMANDS = {
     "jobs": "loading:jobs",
     "worker": "loading:worker",
     "serve": "serve:serve",
+}
+#: The library's advice, and how the command says the same.
+_WAYS_OUT = {
+    "call migrate()": "run state-store migrate",
+    "choose one as the namespace": "choose one with --namespace",
 }
 
 
@@ -83,7 +89,10 @@ def main() -> NoReturn:
 
 def _explain(error: Exception) -> tuple[int, str]:
     if isinstance(error, StateStoreError):
-        return 1, str(error).replace("call migrate()", "run state-store migrate")
+        message = str(error)
+        for in_python, in_a_shell in _WAYS_OUT.items():
+            message = message.replace(in_python, in_a_shell)
+        return 1, message
     if isinstance(error, OSError) and error.strerror:
         return 1, f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     # A usage error. Its class is Click's in some releases of Typer and private in others.

@@ -15,15 +15,17 @@ _COLOURS = {"█": "green", "▒": "yellow", "·": "red"}
 
 
 def info(url: Url, namespace: Namespace = None, json: Json = False) -> None:
-    """Print the tip, the floor, the tables with their coverage, and the cursors."""
+    """Print the tip and its time, the floor, the tables with their coverage, and the cursors."""
     with reading(url, namespace) as store:
         summary, backend, entities = store.summary(), store.capabilities.backend, store.entities
+        block = None if summary.tip is None else store.get_block(summary.tip)
     tip, tables = summary.tip, summary.tables
     floors = [table.floor for table in tables if table.floor is not None]
     top = {
         "backend": backend,
         "format": summary.format,
         "tip": exact(tip),
+        "time": block.time.isoformat() if block and block.time else None,
         "floor": exact(max(floors, default=None)),
     }
     cursors = [

@@ -26,6 +26,7 @@ from state_store.cli.output import counted, exact
 from state_store.cli.secrets import hide
 from state_store.declarations import is_table
 from state_store.errors import BackendError, DeclarationError
+from state_store.layout import FORMAT_VERSION
 from state_store.results import RevertReport
 
 
@@ -43,8 +44,11 @@ def migrate(
     """Create a store, or add tables, optional fields and indexes, from Python declarations."""
     settings = settings_for(url, namespace)
     settings["start_block"] = start_block
-    with connect(url, _declared(declarations), **settings) as store:
-        store.migrate()
+    with (
+        connect(url, _declared(declarations), **settings) as store,
+        output.progress("Migrating") as progress,
+    ):
+        store.migrate(progress=progress)
         names = list(store.entities)
     if json:
         output.write_json({"tables": names})
@@ -64,6 +68,23 @@ def _declared(name: str) -> list[Any]:
     if not (tables and all(map(is_table, tables))):
         raise DeclarationError(f"{name} is neither a declared class nor a list of them")
     return tables
+
+
+def upgrade(url: Url, namespace: Namespace = None, json: Json = False) -> None:
+    """Bring a store to this release's format. Older releases then refuse it."""
+    with writing(url, namespace) as store, output.progress("Upgrading") as progress:
+        before = store._session.fresh()
+        store.migrate(progress=progress)
+    if json:
+        output.write_json(
+            {"from": before.format, "to": FORMAT_VERSION, "upgraded": not before.upgraded}
+        )
+    elif before.upgraded:
+        output.write(f"The store has format {FORMAT_VERSION} already.")
+    elif before.format == FORMAT_VERSION:
+        output.write(f"Finished an interrupted upgrade to format {FORMAT_VERSION}.")
+    else:
+        output.write(f"Upgraded the store from format {before.format} to {FORMAT_VERSION}.")
 
 
 def revert(
