@@ -10,12 +10,14 @@ The URL may be a load balancer's, with nodes that lag. It must take JSON-RPC bat
 import argparse
 import time
 from contextlib import suppress
+from typing import Any
 
 from erc20 import Balance, Chain, Transfer, on_block
 from requests import RequestException
 from web3 import HTTPProvider, Web3
 from web3.exceptions import Web3RPCError
 from web3.middleware import ExtraDataToPOAMiddleware
+from web3.types import BlockIdentifier
 
 from state_store import Block, ForkError, Store, connect, to_address
 
@@ -30,19 +32,20 @@ class Token:
 
     def __init__(self, node: Web3, address: str) -> None:
         self.node = node
-        self.filter = {"address": Web3.to_checksum_address(address), "topics": [TRANSFER]}
+        self.filter: Any = {"address": Web3.to_checksum_address(address), "topics": [TRANSFER]}
 
     def hash_at(self, height: int) -> bytes:
         """Raises if the node lacks the block: that shows that it is behind, not a reorg."""
         return self.node.eth.get_block(height)["hash"]
 
-    def by_hash(self, height: int) -> Chain:
-        """One block. Asked for by hash, its logs cannot come from another branch."""
-        hash = Web3.to_hex(self.hash_at(height))
-        return self.fetch([hash], {"blockHash": hash})
+    def by_hash(self, first: int, last: int) -> Chain:
+        """Block by block. Asked for by hash, a block's logs cannot come from another branch."""
+        for height in range(first, last + 1):
+            hash = Web3.to_hex(self.hash_at(height))
+            yield from self.fetch([hash], {"blockHash": hash})
 
     def by_range(self, first: int, last: int) -> Chain:
-        """Many blocks. Providers limit a range's length or its logs, so a refused one is halved."""
+        """All at once. Providers limit a range's length or logs, so a refused one is halved."""
         try:
             yield from self.fetch([first, last], {"fromBlock": first, "toBlock": last})
         except NODE_ERRORS:
@@ -52,7 +55,7 @@ class Token:
             yield from self.by_range(first, middle)
             yield from self.by_range(middle + 1, last)
 
-    def fetch(self, ends: list[int] | list[str], where: dict[str, int | str]) -> Chain:
+    def fetch(self, ends: list[BlockIdentifier], where: dict[str, int | str]) -> Chain:
         """The blocks with transfers, and the `ends` in any case, whose hashes link the chain."""
         # A node that lags answers with only the logs that it has. A batch goes to one node, so
         # the headers fail unless that node has every block.
@@ -60,8 +63,9 @@ class Token:
             for end in ends:
                 batch.add(self.node.eth.get_block(end))
             batch.add(self.node.eth.get_logs(self.filter | where))
-            *headers, logs = batch.execute()
-        blocks = {
+            replies: list[Any] = batch.execute()
+        *headers, logs = replies
+        blocks: dict[int, tuple[Block, list[Transfer]]] = {
             it["number"]: (Block(it["number"], it["hash"], parent_hash=it["parentHash"]), [])
             for it in headers
         }
@@ -83,7 +87,7 @@ def advance(store: Store, token: Token, start: int) -> bool:
     if first > head:
         return False
     if first > head - NEAR:
-        blocks = (block for height in range(first, head + 1) for block in token.by_hash(height))
+        blocks = token.by_hash(first, head)
     else:
         blocks = token.by_range(first, min(first + STEP - 1, head - NEAR))
     try:

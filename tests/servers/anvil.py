@@ -60,7 +60,8 @@ class Provider:
         if method == "eth_blockNumber":
             return {"result": hex(head)}
         if method == "eth_getLogs" and "toBlock" in (asked := call["params"][0]):
-            if int(asked["toBlock"], 16) - int(asked["fromBlock"], 16) >= self.range_limit:
+            length = int(asked["toBlock"], 16) - int(asked["fromBlock"], 16) + 1
+            if length > self.range_limit:
                 self.seen["refusals"] += 1
                 return {"error": {"code": -32005, "message": "the block range is too wide"}}
         reply = self.node.send(call)
