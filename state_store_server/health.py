@@ -9,6 +9,7 @@ from contextlib import suppress
 from grpc_health.v1 import health, health_pb2
 
 from state_store import StateStoreError, Store
+from state_store_server.calls import log
 from state_store_server.proto import blockdb_pb2 as pb
 
 #: The database counts as down once it has not answered for this long.
@@ -27,7 +28,7 @@ class Health:
         self._store = store
         self._answered_at = time.monotonic()
         self._reported: dict[str, bool] = {}
-        self._report_database()
+        self._report_database(True)
 
     @property
     def database_is_up(self) -> bool:
@@ -43,7 +44,9 @@ class Health:
     def publish(self, stop: threading.Event) -> None:
         """Give every service the database's status, until `stop` is set."""
         while not stop.wait(_REPORT_SECONDS):
-            self._report_database()
+            if (up := self.database_is_up) != self._reported[""]:
+                log.warning("the database %s", "answers again" if up else "does not answer")
+                self._report_database(up)
 
     def report(self, service: str, working: bool) -> None:
         # Watchers are told of every `set`, so only changes are passed on.
@@ -52,6 +55,6 @@ class Health:
             status = health_pb2.HealthCheckResponse
             self.servicer.set(service, status.SERVING if working else status.NOT_SERVING)
 
-    def _report_database(self) -> None:
+    def _report_database(self, up: bool) -> None:
         for service in _SERVICES:
-            self.report(service, self.database_is_up)
+            self.report(service, up)

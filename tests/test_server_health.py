@@ -48,6 +48,8 @@ def test_health_follows_the_database_and_a_stop_does_not_wait_for_it():
         eventually(lambda: healthy(server) == [True, True])
         server.writes.ApplyBlock(block(1, scores(ann=1)))
         assert points(server, "ann") == 1
+        logged = [line.partition("WARNING ")[2] for line in server.log.read_text().splitlines()[1:]]
+        assert logged == ["the database does not answer", "the database answers again"]
 
         events = server.feed.Subscribe(pb.SubscribeRequest())
         events.initial_metadata()

@@ -93,7 +93,7 @@ def _abandon(committed: bool) -> NoReturn:
     """End at once. An ordinary exit would wait for the threads that wait for the database."""
     try:
         output.note(
-            "Stopped without the database, which does not answer. No write was queued."
+            "Stopped without the database, which does not answer. No queued write was lost."
             if committed
             else "error: the database does not answer, so queued writes may be lost; once it is "
             "back, resume from the tip or a cursor"
@@ -133,3 +133,5 @@ def _log_through(scrub: Callable[[str], str]) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(Scrubbed("%(asctime)s %(levelname)s %(message)s"))
     logging.basicConfig(handlers=[handler])
+    # It would log each attempt to connect, many times a second, all through an outage.
+    logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
