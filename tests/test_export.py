@@ -1,6 +1,8 @@
 """Exports hold exactly what the store does, whoever reads them and whatever happens meanwhile."""
 
 import json
+from datetime import timedelta
+from itertools import pairwise
 
 import pandas as pd
 import polars as pl
@@ -16,15 +18,19 @@ from state_store import (
     InvalidValueError,
     Key,
     NoSuchBlockError,
+    Record,
     connect,
+    declare,
     to_dict,
 )
 from state_store.files.export import export_bundles, export_table
+from state_store.files.ordering import Spool
 from state_store.jobs import Jobs
 from tests.exported import (
     ALICE,
     BOB,
     MOST,
+    NOON,
     SAMPLES,
     TABLES,
     TEXTS,
@@ -90,9 +96,10 @@ def test_csv_keeps_null_apart_from_empty_text(store, tmp_path):
     assert by_polars(path)["label"] == [None, ""]
 
 
-def test_json_lines_hold_the_values_of_to_dict(store, tmp_path):
+def test_json_lines_hold_the_values_of_to_dict_and_json_fields_as_they_are(store, tmp_path):
     export_table(store, Sample, path := tmp_path / "out.jsonl")
-    assert list(map(json.loads, path.read_bytes().splitlines())) == list(map(to_dict, SAMPLES))
+    expected = [to_dict(row) | {"extra": row.extra} for row in SAMPLES]
+    assert list(map(json.loads, path.read_bytes().splitlines())) == expected
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -232,3 +239,47 @@ def test_a_pruned_store_exports_nothing_below_its_floor(path, tmp_path):
         assert export_bundles(store, Balance, tmp_path / "late", start=1001) == ([2], [], [])
         assert export_bundles(store, Balance, tmp_path / "early") == ([2], [1], [])
         assert export_bundles(store, Transfer, tmp_path / "late").written == [1]
+
+
+@pytest.mark.parametrize("format", [*FORMATS, "bundles"])
+def test_fractions_of_a_second_survive_an_export_and_an_import(empty, tmp_path, format):
+    times = [NOON, None, NOON + timedelta(microseconds=250_001)]
+    with connect("memory://", TABLES) as source:
+        source.migrate()
+        for n, time in enumerate(times):
+            source.apply_block(Block(n, None, time), [Transfer(log_index=0, value=n)])
+        if format == "bundles":
+            export_bundles(source, Transfer, tmp_path)
+            assert export_bundles(source, Transfer, tmp_path).written == []
+        else:
+            export_table(source, Transfer, tmp_path / f"out.{format}")
+    Jobs(empty).load(Transfer, sorted(tmp_path.rglob("*.*")))
+    assert [block.time for block, _ in empty.events(Transfer)] == times
+
+
+def test_events_of_whole_seconds_are_exported_without_times(store, tmp_path):
+    export_table(store, Transfer, path := tmp_path / "out.parquet")
+    assert pq.read_schema(path).names == ["block_number", "log_index", "value"]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_large_values_are_exported_and_imported_a_few_at_a_time(tmp_path, monkeypatch, format):
+    table = declare("t", id=["n"], fields={"n": int, "text": str}, kind=Record)
+    rows = [table(n=n, text="x" * 2**20) for n in range(40)]
+    fetched, read, sorted_bytes = [0], [0], []
+    query = Spool.query
+
+    def measured(spool, sql):
+        sorted_bytes.extend(batch.nbytes for batch in spool)
+        return query(spool, sql)
+
+    monkeypatch.setattr(Spool, "query", measured)
+    with connect("memory://", [table]) as source, connect("memory://", [table]) as copy:
+        source.migrate(), copy.migrate()
+        source.upsert_rows(rows)
+        path = tmp_path / f"t.{format}"
+        export_table(source, table, path, progress=lambda _, rows: fetched.append(rows))
+        Jobs(copy).load(table, path, progress=lambda job: read.append(job.read))
+        assert list(copy.scan(table)) == rows
+    assert max(b - a for counts in (fetched, read) for a, b in pairwise(counts)) <= 32
+    assert sum(sorted_bytes) < 2**20

@@ -92,6 +92,13 @@ LINES = [
     {"blockNumber": 7, "holder": ALICE, "amount": 2**255, "label": "é"},
     {"blockNumber": "0x9", "holder": BOB, "amount": "3"},
 ]
+
+
+def reply(result, **options):
+    return json.dumps({"jsonrpc": "2.0", "id": 1, "result": result}, **options)
+
+
+FAILED = json.dumps({"jsonrpc": "2.0", "id": 2, "error": {"code": -32005, "message": "too many"}})
 SAVED = {
     "clean": CLEAN,
     "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
@@ -103,6 +110,23 @@ SAVED = {
     "header words": CLEAN.replace("block_number,holder", "Block Number,HOLDER"),
     "spaces": CLEAN.replace(",", ", "),
     "trailing separator": CLEAN.replace("\n", ",\n"),
+    "rows end in a separator": CLEAN.replace("\n", ",\n").replace("label,", "label"),
+    "rows end in a quoted cell": CLEAN.replace("\n", ',""\n').replace('label,""', "label"),
+    "header ends in a separator": CLEAN.replace("label", "label,"),
+    "json-rpc": reply(LINES),
+    "json-rpc indented": reply(LINES, indent=2),
+    "json-rpc batch": f"[{reply(LINES[1:])}, {reply([])}, {reply(LINES[:1])}]",
+    "json-rpc pages": f"{reply(LINES[:1])}\n{reply(LINES[1:])}",
+    "json-rpc indented pages": f"{reply(LINES[:1], indent=2)}\n{reply(LINES[1:], indent=2)}",
+    "subscription": "\n".join(
+        json.dumps({"jsonrpc": "2.0", "method": "eth_subscription", "params": {"result": line}})
+        for line in LINES
+    ),
+    "explorer": json.dumps({"status": "1", "message": "OK", "result": LINES}),
+    "graphql": json.dumps(
+        {"data": {"balances": [it | {"holder": {"id": it["holder"]}} for it in LINES]}}, indent=1
+    ),
+    "graphql edges": json.dumps({"data": {"all": {"edges": [{"node": it} for it in LINES]}}}),
     "json lines": "\ufeff" + "\r\n\r\n".join(map(json.dumps, reversed(LINES))),
     "json array": json.dumps(LINES, indent=2),
 }
@@ -120,6 +144,10 @@ def test_a_file_reads_the_same_however_it_was_saved_or_named(store, load, conten
 
 def rows(store):
     return store.list_current(Balance).rows
+
+
+def word(number):
+    return (number % 2**256).to_bytes(32)
 
 
 @pytest.mark.parametrize(
@@ -141,6 +169,14 @@ def rows(store):
         (UInt256, pa.array([Decimal(10**37)], pa.decimal128(38)), "", [10**37]),
         (int | None, pa.array([199045.0, None]), "", [199045, None]),
         (Address, pa.array([b"\xa1" * 20], pa.binary(20)), "", [ALICE]),
+        (datetime, ["1706702400000000", "1706702400000000000"], ",", [NOON] * 2),
+        (datetime, pa.array([1706702400000001]), "", [NOON.replace(microsecond=1)]),
+        (Address, ["\\x" + "a1" * 20, "A1" * 20, "\\\\x" + "a1" * 20], ",", [ALICE] * 3),
+        (Hex, ["\\x00ff", "00FF", "\\x"], ",", ["0x00ff", "0x00ff", "0x"]),
+        (bytes, ["\\x00ff"], ",", [b"\0\xff"]),
+        (UInt256, pa.array([word(2**255), word(10**22)], pa.large_binary()), "", [2**255, 10**22]),
+        (Int256, pa.array([word(-5), word(7)], pa.binary(32)), "", [-5, 7]),
+        (int | None, pa.array([None, word(7)]), "", [None, 7]),
         (datetime, pa.array([NOON], pa.timestamp("ns", "Asia/Tokyo")), "", [NOON]),
         (Json, pa.array([{"a": [1]}]), "", [{"a": [1]}]),
     ],
@@ -164,6 +200,14 @@ def test_values_are_read_exactly(read, type, cells, separator, expected):
         (float, ["nan"], ",", "expected a number"),
         (datetime, ["01/02/2024"], ",", "could mean 2024-02-01.* or 2024-01-02"),
         (datetime, ["45322.5"], ",", "spreadsheet's date"),
+        (datetime, ["17067024000000"], ",", "seconds, milliseconds or microseconds"),
+        (datetime, ["1706702400000000001"], ",", "whole microseconds"),
+        (Hex, ["1.2E+21"], ",", "pairs of hex digits"),
+        (Hex, [""], ",", "pairs of hex digits"),
+        (bytes, ["beef"], ",", "expected 0x"),
+        (UInt256, pa.array([b"123"]), "", "32 big-endian bytes"),
+        (UInt256, pa.array([b"1" * 32]), "", "32 big-endian bytes"),
+        (UInt256, pa.array([word(5)[::-1]], pa.binary(32)), "", "little-endian"),
         (Address, ["0xa1…a1"], ",", "expected an address"),
         (UInt256, pa.array([1.0, 1.2e21]), "", "row 2.*rounded away"),
         (int, pa.array([1, None]), "", "row 2.*needs a value"),
@@ -192,6 +236,22 @@ def test_a_doubtful_value_is_refused_with_its_cause(read, type, cells, separator
         (CLEAN.replace("label", "amount"), "mean the same"),
         (CLEAN.replace("block_number", "n"), "no column for the block number"),
         (json.dumps(LINES[0]) + "\n{", "row 2: expected one JSON object"),
+        (FAILED, "the reply reports an error, 'too many'"),
+        (f"[{reply(LINES)}, {FAILED}]", "reply 2 reports an error, 'too many'"),
+        (json.dumps({"data": {"a": LINES}, "errors": [{"message": "late"}]}), "an error, 'late'"),
+        (json.dumps({"data": {"a": LINES, "b": []}}), r"several lists, 'data\.a', 'data\.b'"),
+        (reply({"transactions": ["0xaa"], "uncles": []}), "several lists"),
+        (f"[{reply({'a': LINES})}, {reply({'b': LINES})}]", r"reply 2 has its rows in 'result\.b'"),
+        (reply(None), "no list of rows, but 'null' as its result"),
+        (reply(["0xaa"]), "a row must be an object"),
+        ('{"status":"0","message":"NOTOK","result":"Rate limit"}', "no list .*'Rate limit'"),
+        (reply(LINES, indent=2)[:-9], "not one JSON array or reply"),
+        (json.dumps(LINES[0] | {"holder": int("1" * 40)}), "expected hex digits in quotes"),
+        (f"block_number,holder,amount\n7,{ALICE},1,\n8,{BOB},1,234\n", "row 2: the header has 3"),
+        (
+            "block_number,holder,amount\n" + f"7,{ALICE},1,\n" * 60 + f"8,{BOB},1,234\n",
+            "row 62: the header has 3 columns and this row has 4",
+        ),
         (b"PAR1\0cut short", "cannot be read"),
         ("", "it is empty"),
     ],
@@ -240,7 +300,9 @@ def test_equal_events_collapse_and_different_ones_are_refused_across_batches(loa
     [
         ("1,0xaa,5,0,1\n1,0xbb,5,1,1", "row 3: block 1 has two hashes, here and in .*row 2"),
         ("1,0xaa,5,0,1\n2,0xaa,6,0,1", "row 3: block 2 has the hash of block 1"),
-        ("1,0xaa,5,0,1\n2,0xbb,4,0,1", "time never runs backwards"),
+        ("1,0xaa,5,0,1\n2,0x00aa,6,0,1", "row 3: block 2 has the hash of block 1"),
+        ("1,0xaa,1706702400.25,0,1\n1,0xaa,1706702400.5,1,1", "row 3: block 1 has two times"),
+        ("1,0xaa,5,0,1\n2,0xbb,4,0,1", "a block below it has 5"),
     ],
 )
 def test_blocks_that_form_no_chain_are_refused(store, load, lines, cause):
@@ -405,3 +467,124 @@ def test_a_delete_takes_a_set_key_and_no_set_value(store, load):
     load(Balance, content, values={"holder": ALICE, "label": "x"})
     assert store.get_as_of(Balance, ALICE, 0) == Balance(holder=ALICE, amount=5, label="x")
     assert (store.get_current(Balance, ALICE), store.verify()) == (None, [])
+
+
+def test_rows_that_look_like_replies_stay_rows(tmp_path):
+    table = declare("t", id=["id"], fields={"id": int, "result": Json}, kind=Record)
+    (tmp_path / "t").write_text(reply([{"id": 2, "result": 3}]))
+    with connect("memory://", [table]) as store:
+        store.migrate()
+        Jobs(store).load(table, tmp_path / "t")
+        assert list(store.scan(table)) == [table(id=1, result=[{"id": 2, "result": 3}])]
+
+
+@pytest.mark.parametrize("id", [" ETH", "ETH ", "ETH\u00a0"])
+def test_spaces_around_a_text_key_count_only_in_quotes(store, load, id):
+    content = f'time,id,value\n2024-01-30,"{id}",1\n'
+    with pytest.raises(JobError, match=r"row 3, column 'id'.*has a space around it"):
+        load(Price, content + f"2024-01-31,{id},2\n")
+    load(Price, content)
+    assert [row.id for row in store.scan(Price)] == [id]
+
+
+def test_writes_are_ordered_by_transaction_and_then_by_log(store, load):
+    header = "block_number,holder,tx_index,log_index,amount\n"
+    load(Balance, header + f"4,{ALICE},10,1,1\n4,{ALICE},10,0,2\n4,{ALICE},9,5,3\n")
+    assert rows(store) == [Balance(holder=ALICE, amount=1)]
+    with pytest.raises(JobError, match="row 3: it has no transaction index"):
+        load(Balance, header + f"5,{ALICE},1,2,1\n5,{ALICE},,3,2\n")
+
+
+def logs(entries):
+    """`5a0` is log 0 of block 5 with the hash 0x5a, and a minus marks it as removed."""
+    return "\n".join(
+        json.dumps(
+            {"blockNumber": it[0], "blockHash": f"0x{it[:2]}", "logIndex": it[2]}
+            | {"holder": ALICE, "value": int(it[:3], 16), "amount": int(it[:3], 16)}
+            | ({"removed": True} if it.endswith("-") else {})
+        )
+        for it in entries.split()
+    )
+
+
+@pytest.mark.parametrize(
+    ("entries", "kept"),
+    [
+        ("4a0 5a0-", "4a0"),
+        ("4a0 5a0 5a0-", "4a0"),
+        ("5a0 5a1 5a0- 5a1- 5b0", "5b0"),
+        ("5a0 5b0 5a0-", "5b0"),
+        ("4a0 5a0 5a1 5a0-", "4a0"),
+        ("5a0 5a0- 5b0 5b0- 5a0", "5a0"),
+        ("5a0 5a0- 5a0 5a1 5a1- 5a1", "5a0 5a1"),
+    ],
+)
+def test_a_removed_log_takes_back_its_earlier_copies_and_its_block(store, load, entries, kept):
+    job = load(Transfer, logs(entries), first=0)
+    found = [(block.hash, f"{row.value:x}") for block, row in store.events(Transfer)]
+    assert found == [(f"0x{it[:2]}", it) for it in kept.split()]
+    assert (job.removed, job.last) == (len(entries.split()) - len(found), int(kept[0]))
+    assert Jobs(store).get(job.id).removed == job.removed
+    load(Balance, logs(entries), first=0)
+    assert rows(store) == [Balance(holder=ALICE, amount=int(kept[-3:], 16))]
+
+
+def test_a_mark_takes_back_a_log_of_an_earlier_file(store, tmp_path):
+    (tmp_path / "a").write_text(logs("4a0 5a0"))
+    (tmp_path / "b").write_text(logs("5a0-"))
+    Jobs(store).load(Transfer, [tmp_path / "a", tmp_path / "b"], first=0)
+    assert [row.value for _, row in store.events(Transfer)] == [0x4A0]
+
+
+def test_a_removed_log_of_a_stored_block_asks_for_a_revert(store, load):
+    load(Transfer, logs("5a0"))
+    with pytest.raises(JobError, match=r"block 5 .* as removed, but the store has that block"):
+        load(Transfer, logs("5a0- 6b0"))
+    assert store.tip() == 5
+
+
+def test_removed_marks_nothing_as_a_field_or_outside_logs(store, load, tmp_path):
+    assert load(Balance, f"block_number,holder,amount,removed\n1,{ALICE},1,true\n").loaded == 1
+    table = declare("t", id=["n"], fields={"n": int, "removed": bool}, kind=Event)
+    (tmp_path / "t").write_text("block_number,n,removed\n1,0,true\n")
+    with connect("memory://", [table]) as other:
+        other.migrate()
+        assert Jobs(other).load(table, tmp_path / "t").loaded == 1
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        "2024-01-31T12:00:00.25Z",
+        "2024-01-31 12:00:00.250 UTC",
+        "1706702400250",
+        1706702400250000,
+        1706702400.25,
+        NOON.replace(microsecond=250_000),
+    ],
+)
+def test_a_block_keeps_the_fraction_of_its_imported_time(store, tmp_path, time):
+    columns = {"block_number": [1], "block_time": [time], "log_index": [0], "value": [1]}
+    pq.write_table(pa.table(columns), tmp_path / "t")
+    Jobs(store).load(Transfer, tmp_path / "t")
+    assert store.get_block(1).time == NOON.replace(microsecond=250_000)
+
+
+def test_rows_may_spell_their_blocks_hashes_and_time_differently(store, load):
+    header = "block_number,block_hash,parent_hash,timestamp,log_index,value\n"
+    load(Transfer, header + "1,0xabc,0x1,1706702400,0,1\n1,\\x0abc,0x01,1706702400.5,1,1\n")
+    assert store.get_block(1) == Block(1, "0xabc", NOON.replace(microsecond=500_000), "0x1")
+
+
+def test_events_with_large_values_collapse_only_if_they_are_equal(tmp_path):
+    table = declare("t", id=["n"], fields={"n": int, "a": str, "b": Hex | None}, kind=Event)
+    lines = [f"1,{n},{'é' * 300 * n},{'ab' * 600 * (n % 2)}\n" for n in (2, 1, 0, 1)]
+    (file := tmp_path / "t").write_text("block_number,n,a,b\n" + "".join(lines), encoding="utf-8")
+    with connect("memory://", [table]) as store:
+        store.migrate()
+        Jobs(store).load(table, file, first=0)
+        found = [(row.a, row.b) for row in store.scan(table)]
+        assert found == [("", None), ("é" * 300, "0x" + "ab" * 600), ("é" * 600, None)]
+        file.write_text(f"block_number,n,a\n2,0,{'x' * 600}\n2,0,{'x' * 599}y\n")
+        with pytest.raises(JobError, match="differ in a"):
+            Jobs(store).load(table, file)

@@ -181,8 +181,8 @@ def test_replacing_rows_needs_overwrite_and_clears_the_whole_range(store, jobs, 
         ("0,1,1,,", {}, "row 42: block 0 is below counter's start, 1"),
         ("25,1,1,,", {"last": 24}, "row 42: block 25 is above the job's last block, 24"),
         ("30,1,1,0xbb,", {}, "recorded with the hash 0xaa"),
-        ("25,1,1,0xaa,", {}, "recorded for block 30"),
-        ("25,1,1,,900", {}, "time never runs backwards"),
+        ("25,1,1,0xaa,", {}, "which block 30 has too"),
+        ("25,1,1,,900", {}, "a block below it has 900"),
     ],
 )
 def test_a_fault_in_the_last_step_is_found_before_the_first(

@@ -195,7 +195,8 @@ def _outcome(job: Job) -> str:
         return f"Failed: {job.error}"
     heights = "" if job.first is None else f", covering blocks {job.first} to {job.last}"
     folded = f" ({job.read:,} were read)" if job.read != job.loaded else ""
-    return f"Loaded {counted(job.loaded, 'row')}{folded} into {job.table}{heights}."
+    removed = f" Left out {counted(job.removed, 'row')} of removed logs." if job.removed else ""
+    return f"Loaded {counted(job.loaded, 'row')}{folded} into {job.table}{heights}.{removed}"
 
 
 def _describe(job: Job) -> dict[str, Any]:
@@ -208,6 +209,7 @@ def _describe(job: Job) -> dict[str, Any]:
         "created": datetime.fromtimestamp(job.created, UTC).isoformat(timespec="seconds"),
         "files": job.request.paths,
         "read": job.read,
+        "removed": job.removed,
         "rows": job.rows,
         "loaded": job.loaded,
         "first": exact(job.first),

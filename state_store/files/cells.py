@@ -25,6 +25,8 @@ class Cells:
 
     def get(self, n: int, target: Target) -> Any:
         column = self.batch.columns[n]
+        if target.is_key and target.type == "str":
+            self._source.check_unpadded(n, column)
         try:
             return self._converter.convert(column, target)
         except Unreadable as refusal:

@@ -17,8 +17,12 @@ _SURE = {
     "block_hash": ("blockhash", "evtblockhash"),
     "block_timestamp": ("blocktimestamp", "blocktime", "evtblocktime"),
     "parent_hash": ("blockparenthash", "parentblockhash"),
+    "transaction_index": ("transactionindex", "txindex", "evttxindex", "transactionposition"),
     "log_index": ("logindex", "evtindex", "eventindex"),
+    "removed": (),
 }
+#: The roles that order an entity's writes within a block.
+ORDER = ("transaction_index", "log_index")
 #: Names that mean it unless a field has them. A bare `hash` is usually a transaction's.
 _LIKELY = {
     "block_number": ("block", "height", "number"),
@@ -30,8 +34,8 @@ _OF_HEADERS = _LIKELY | {"block_hash": ("hash",)}
 _SAMPLE_TIMES = ("timeat", "timestamp", "time", "datetime", "date", "indexlevel0", "unnamed0")
 #: Beside a time, these show a file of one sample to a row, not of one column to an id.
 _NOT_IDS = {"price", "amount", "symbol", "token", "tokenid", "asset", "ticker"}
-#: What an export calls the height when a field has its usual name, and the mark of a delete.
-_EXPORTED = {"_block_number": "block_number", "_deleted": "deleted"}
+#: What an export calls a block's columns when fields have their names, and the mark of a delete.
+_EXPORTED = {f"_{role}": role for role in ("block_number", "block_timestamp", "deleted")}
 _NOISE = re.compile(r"[\W_]+")
 
 
@@ -130,16 +134,20 @@ class Matcher:
         # A snapshot of state has no blocks, whatever its fields are called.
         snapshot = self._one_height and self._codec.kind == "entity"
         headers = {"hash", "parenthash"} <= folded and "blockhash" not in folded and not snapshot
+        # In a file of anything but logs, `removed` may well say something about the row's subject.
+        logs = self._codec.kind == "event" or folded & {*_SURE["log_index"], *_SURE["block_hash"]}
         roles = {}
         for role in self._roles:
             found = mapped.get(role)
             if found is None:
-                found = _find(spare if snapshot and role != "log_index" else free, *_SURE[role])
+                found = _find(spare if snapshot and role not in ORDER else free, *_SURE[role])
             if found is None and headers:
                 found = _find(free, *_OF_HEADERS.get(role, ()))
             if found is None:
                 found = _find(spare, *_LIKELY.get(role, ()))
-            if found is not None and (role != "log_index" or self._codec.kind == "entity"):
+            if found is None and role == "removed" and logs:
+                found = _find(spare, "removed")
+            if found is not None and (role not in ORDER or self._codec.kind == "entity"):
                 roles[role] = found
         return roles
 

@@ -7,6 +7,7 @@ encoder, once for each distinct value.
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
@@ -33,6 +34,8 @@ _NULLS = pa.array(["", "null", "none", "na", "n/a", "#n/a", "\\n"])
 _FLAGS = dict.fromkeys(("true", "t", "yes", "1", "1.0"), True) | dict.fromkeys(
     ("false", "f", "no", "0", "0.0"), False
 )
+#: PostgreSQL, and so Dune, writes bytes after `\x`. Its COPY doubles the backslash.
+_HEX_PREFIX = re.compile(r"0[xX]|\\{1,2}x")
 _LOST = "its last digits may have been rounded away; export the column again as text"
 
 
@@ -73,13 +76,26 @@ def _hash(value: Any) -> bytes | None:
         raise ValueError("expected a whole block hash; ignore the column if it has none") from None
 
 
+def _microseconds(time: datetime) -> int:
+    block = Block(0, None, time)
+    return (block.timestamp or 0) * 10**6 + block.microsecond
+
+
+def _mark(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("expected true or false; ignore the column if it marks no removed logs")
+    return value
+
+
 #: The columns that say where a row belongs.
 ROLES = {
     "block_number": Target("int", pa.int64(), _height),
     "block_hash": Target("hash", pa.binary(), _hash, True),
-    "block_timestamp": Target("timestamp", pa.int64(), lambda t: Block(0, None, t).timestamp, True),
+    "block_timestamp": Target("timestamp", pa.int64(), _microseconds, True),
     "parent_hash": Target("hash", pa.binary(), _hash, True),
     "log_index": Target("int", pa.int64(), INT.encode, True),
+    "transaction_index": Target("int", pa.int64(), INT.encode, True),
+    "removed": Target("bool", pa.bool_(), _mark, True),
     "deleted": Target("bool", pa.bool_(), BOOL.encode),
 }
 
@@ -148,8 +164,11 @@ class Converter:
         if kind in ("int", "timestamp") and whole:
             column = column.cast(pa.int64())
             low, high = (bound.as_py() for bound in pc.min_max(column).values())
+            if kind == "timestamp":
+                seconds = low >= 0 and high < spelling.MILLISECONDS
+                return pc.multiply(column, 10**6) if seconds else None
             target.encode(low), target.encode(high)
-            return column if kind == "int" or high < 10**11 else None
+            return column
         if kind in _INTEGERS and whole and not column.null_count:
             # Arrow's widest number has 76 digits.
             if _all(digits := column.cast(pa.string()), "^[0-9]{1,76}$"):
@@ -180,6 +199,10 @@ class Converter:
                 [format(Decimal(str(n)), "f") for n in column.to_pylist()]
             )
         values = column.to_pylist()
+        if kind in _INTEGERS and isinstance(values[0], bytes):
+            if pa.types.is_fixed_size_binary(column.type):
+                _check_big_endian(values)
+            return each_of(lambda word: _from_word(word, signed=kind != "UInt256"), values)
         if column.type != pa.string():
             exact = 2**24 if column.type == pa.float32() else 2**53
             return each_of(lambda value: _from_typed(value, kind, exact), values)
@@ -241,6 +264,22 @@ def _whole(number: Any) -> int:
     return int(number)
 
 
+def _from_word(word: bytes, signed: bool) -> int:
+    # Other lengths, and digits, are more likely text in a column that is not marked as such.
+    if len(word) != 32 or word.removeprefix(b"-").isdigit():
+        raise ValueError("expected a number, or 32 big-endian bytes; export the column as text")
+    return int.from_bytes(word, signed=signed)
+
+
+def _check_big_endian(words: Sequence[bytes]) -> None:
+    """ClickHouse writes such columns little-endian, and then the padding is at the end."""
+    padding = (bytes(8), b"\xff" * 8)
+    if all(word[-8:] in padding for word in words):
+        for n, word in enumerate(words):
+            if word[:8] not in padding:
+                raise Unreadable(n, "the column may be little-endian; export it as text")
+
+
 def _from_typed(value: Any, kind: str, exact: int) -> Any:
     if kind in _INTEGERS and isinstance(value, float | Decimal):
         if isinstance(value, float) and abs(value) >= exact:
@@ -263,10 +302,13 @@ def _from_text(text: str, target: Target) -> Any:
             return _FLAGS.get(text.lower(), text)
         case "Json":
             return loads(text)
+        case "bytes" | "Hex" | "Address" | "hash" if prefix := _HEX_PREFIX.match(text):
+            digits = text[prefix.end() :]
+            return bytes.fromhex(digits) if target.type == "bytes" else "0x" + digits
+        case "Hex" | "Address" if text:
+            return "0x" + text
         case "bytes":
-            if text[:2] not in ("0x", "0X"):
-                raise ValueError("expected 0x and pairs of hex digits")
-            return bytes.fromhex(text[2:])
+            raise ValueError("expected 0x and pairs of hex digits")
         case "enum" if text not in target.members:
             alike = [it for it in target.members if it.casefold() == text.strip().casefold()]
             return alike[0] if len(alike) == 1 else text

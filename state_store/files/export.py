@@ -7,12 +7,13 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 from state_store import arrow
-from state_store.blocks import BlockRef
+from state_store.blocks import BlockRef, load_block
 from state_store.codec import Codec, to_dict
 from state_store.declarations import Entity, Event, Row
 from state_store.errors import (
@@ -23,7 +24,8 @@ from state_store.errors import (
     show,
 )
 from state_store.extras import needs
-from state_store.layout import BUNDLES
+from state_store.files.columns import fold
+from state_store.layout import BLOCKS, BUNDLES, JOURNAL
 from state_store.results import Progress
 from state_store.rules import history, listing
 from state_store.rules.coverage import bundle_of, bundle_span, check_covered
@@ -31,7 +33,7 @@ from state_store.rules.head import Head
 from state_store.rules.ranges import check_span
 from state_store.rules.references import Pin, pin_at
 from state_store.rules.session import PAGE, Rows, Session
-from state_store.storage import Query, Scan, pages
+from state_store.storage import Lookup, Query, Scan, pages
 from state_store.store import Store
 
 with needs("arrow"):
@@ -47,6 +49,9 @@ _BUNDLE_FILE = re.compile(r"[0-9]{7,}\.parquet")
 # A spreadsheet runs text that starts like this, quoted or not, unless it is just a number.
 _FORMULA = r"^\s*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]"
 _NUMBER = r"^[+-]?[0-9]*\.?[0-9]*$"
+
+
+Read: TypeAlias = Callable[[Query], Rows]
 
 
 class Exported(NamedTuple):
@@ -77,7 +82,8 @@ def export_table(
     """Write what `scan` gives as CSV, JSON lines or Parquet, by the suffix, in bounded memory.
 
     Events come with their `block_number`, and begin at the height `start` if it is given, so a gap
-    below it does not matter. The file appears, or is replaced, only once it is whole.
+    below it does not matter. They come with a `block_timestamp` too if any of their blocks' times
+    has a fraction of a second. The file appears, or is replaced, only once it is whole.
     Raises what a view's reads raise, `OSError`, and `InvalidValueError` for text that CSV cannot
     hold safely: a NUL, or a spreadsheet's formula unless `allow_formulas`.
     """
@@ -93,10 +99,10 @@ def export_table(
     codec = session.codec(entity) if at is None else session.codec(entity, "entity", "event")
     if start is not None:
         codec = session.codec(entity, "event")
-    height, stored = _state(session, codec, at, start)
+    height, shape, stored = _state(session, codec, at, start)
     tally = _Tally(codec.name, progress)
     with _replacing(path) as file:
-        write(file, _Shape(codec, heights=codec.kind == "event"), tally.count(stored))
+        write(file, shape, tally.count(stored))
     return Exported(tally.rows, height)
 
 
@@ -116,17 +122,28 @@ def export_bundles(
     """
     session = store._settled()
     codec = session.codec(entity, "entity", "event")
-    shape = _Shape(codec, heights=True, deletes=codec.kind == "entity")
     folder, tally = Path(folder, codec.name), _Tally(codec.name, progress)
     revisions = {bundle.number: bundle.revision for bundle in store.bundles(entity) if bundle.rows}
     folder.mkdir(parents=True, exist_ok=True)
     files = {int(path.stem) for path in folder.iterdir() if _BUNDLE_FILE.fullmatch(path.name)}
     report, head = BundlesExported([], [], []), session.fresh()
-    for number in sorted(revisions.keys() | files):
-        if _first_height(session, codec, number) < start:
-            continue
-        path = folder / f"{number:07}.parquet"
-        held, schema = _label(path) if number in files else (None, None)
+    paths = {
+        number: folder / f"{number:07}.parquet"
+        for number in sorted(revisions.keys() | files)
+        if _first_height(session, codec, number) >= start
+    }
+    labels = {number: _label(path) for number, path in paths.items()}
+    # All files have a column of times, or none has. A file that is up to date tells which.
+    shape = _Shape(codec, heights=True, read_times=session.rows)
+    if not any(
+        shape.time in schema.names
+        if held is not None and held == revisions.get(number)
+        else _has_fractions(codec, session.rows, *bundle_span(number))
+        for number, (held, schema) in labels.items()
+    ):
+        shape = _Shape(codec, heights=True)
+    for number, path in paths.items():
+        held, schema = labels[number]
         # New fields call for a new file, unless the old one is all that is left of its writes.
         if (held is not None and held == revisions.get(number)) and (
             schema == shape.schema or _pruned(session, head, codec, number)
@@ -141,10 +158,17 @@ def export_bundles(
 
 
 class _Shape:
-    """A file's columns: a table's fields, after the height and before the mark of a delete."""
+    """A file's columns: a table's fields, after the block and before the mark of a delete."""
 
-    def __init__(self, codec: Codec, *, heights: bool, deletes: bool = False) -> None:
-        self.codec, self.deletes = codec, deletes
+    def __init__(
+        self, codec: Codec, *, heights: bool = False, read_times: Read | None = None
+    ) -> None:
+        self.codec, self._read_times = codec, read_times
+        self.deletes = heights and codec.kind == "entity"
+        self.time: str | None = None
+        if read_times:
+            taken = "blocktimestamp" in map(fold, codec.fields)
+            self.time = "_block_timestamp" if taken else "block_timestamp"
         self.height: str | None = None
         if heights:
             taken = any(name.lower() == "block_number" for name in codec.fields)
@@ -153,12 +177,36 @@ class _Shape:
 
     def to_table(self, rows: Rows) -> Any:
         table, lower = arrow.to_table(self.codec, [rows]), self.codec.table.width
+        if self.time:
+            times = pa.array(self.times(rows), pa.timestamp("us", "UTC"))
+            table = table.add_column(0, self.time, times)
         if self.height:
             table = table.add_column(0, self.height, pa.array([r[lower] for r in rows], pa.int64()))
         if self.deletes:
             marks = pa.array([row[lower] == row[lower + 1] for row in rows], pa.bool_())
             table = table.append_column("_deleted", marks)
         return table
+
+    def times(self, rows: Rows) -> list[datetime | None]:
+        """The time of each row's block, if the file has a column for it."""
+        heights = [row[self.codec.table.width] for row in rows]
+        found = _times(self._read_times, heights) if self._read_times and rows else {}
+        return list(map(found.get, heights))
+
+
+def _times(read: Read, heights: Iterable[int]) -> dict[int, datetime | None]:
+    blocks = map(load_block, read(Lookup(BLOCKS, sorted(set(heights)))))
+    return {block.number: block.time for block in blocks}
+
+
+def _has_fractions(codec: Codec, read: Read, first: int, last: int) -> bool:
+    """Whether the table was written in a block whose time is not a whole second."""
+    written = Scan(JOURNAL, PAGE, None, (codec.name,), first, last, columns=("height", "part"))
+    return any(
+        time and time.microsecond
+        for parts in pages(read, written)
+        for time in _times(read, (height for height, _ in parts)).values()
+    )
 
 
 class _Tally:
@@ -176,16 +224,17 @@ class _Tally:
 
 def _state(
     session: Session, codec: Codec, at: object, start: int | None
-) -> tuple[int | None, Iterator[Rows]]:
+) -> tuple[int | None, _Shape, Iterator[Rows]]:
     if not codec.declaration.in_blocks:
-        return None, pages(session.rows, Scan(codec.table, PAGE))
+        session.fresh()  # the size of a page must allow for what other handles have written
+        return None, _Shape(codec), pages(session.rows, Scan(codec.table, session.page_rows(codec)))
     pin = pin_at(session, at)[1]
     if pin is None:
-        return None, iter(())
+        return None, _Shape(codec, heights=codec.kind == "event"), iter(())
+    size = session.page_rows(codec)
     if codec.kind == "entity":
-        return pin.height, listing.all_pages(
-            codec.table, partial(listing.pinned, pin, codec), session.page_rows(codec)
-        )
+        fetch = partial(listing.pinned, pin, codec)
+        return pin.height, _Shape(codec), listing.all_pages(codec.table, fetch, size)
     first = session.schema.starts[codec.name] if start is None else check_span(start, pin.height)[0]
 
     def read(query: Query) -> Rows:
@@ -194,7 +243,9 @@ def _state(
         check_covered(session, head, codec.name, first, min(pin.through, head.tail.height))
         return rows
 
-    return pin.height, pages(read, Scan(codec.table, PAGE, first=first, last=pin.height))
+    timed = _has_fractions(codec, read, first, pin.height)
+    shape = _Shape(codec, heights=True, read_times=read if timed else None)
+    return pin.height, shape, pages(read, Scan(codec.table, size, first=first, last=pin.height))
 
 
 @contextmanager
@@ -220,10 +271,12 @@ def _write_lines(file: BinaryIO, shape: _Shape, stored: Iterable[Rows]) -> None:
     codec, dump = shape.codec, json.JSONEncoder(separators=(",", ":")).encode
     documents = [name for name, field in codec.fields.items() if field.type == "Json"]
     for rows in stored:
-        for row in rows:
+        for row, time in zip(rows, shape.times(rows), strict=True):
             decoded = codec.decode(row)
             # An integer within JSON stays a number, or importing the file would make it text.
             values = to_dict(decoded) | {name: getattr(decoded, name) for name in documents}
+            if shape.time:
+                values = {shape.time: time and time.isoformat(), **values}
             if shape.height:
                 height = row[codec.table.width]
                 values = {shape.height: height if height < 2**53 else str(height), **values}

@@ -84,31 +84,28 @@ def last_of_each(
     spool: Spool,
     key: Sequence[str],
     order: Sequence[str],
-    clash: Callable[[Any], Exception] | None = None,
+    check: Callable[[Any, Any], None] | None = None,
 ) -> Iterator[Any]:
     """In order of `key`, the row of each key that comes last in `order`.
 
-    With `clash`, rows of one key may differ only in `order`. It makes the error for two that don't.
+    `check` is given sorted rows that repeat a key, and whether each has the key of the next.
     """
-    values = [name for name in spool.schema.names if name not in (*key, *order)]
     terms = ", ".join(f"{name} NULLS FIRST" for name in (*key, *order))
     held = None
     for batch in spool.query(f"SELECT * FROM spool ORDER BY {terms}"):
         batch = batch.cast(spool.schema)
         if held is not None:
             batch = pa.Table.from_batches([held, batch]).combine_chunks().to_batches()[0]
-        repeated = _same_as_next(batch, key)
-        if clash and values and repeated.true_count:
-            differing = pc.and_not(repeated, _same_as_next(batch, values))
-            if differing.true_count:
-                raise clash(batch.slice(pc.index(differing, True).as_py(), 2))
+        repeated = same_as_next(batch, key)
+        if check and repeated.true_count:
+            check(batch, repeated)
         yield batch[:-1].filter(pc.invert(repeated))
         held = batch[-1:]
     if held is not None:
         yield held
 
 
-def _same_as_next(batch: Any, names: Sequence[str]) -> Any:
+def same_as_next(batch: Any, names: Sequence[str]) -> Any:
     def same(column: Any) -> Any:
         this, following = column[:-1], column[1:]
         return pc.coalesce(pc.equal(this, following), pc.and_(this.is_null(), following.is_null()))

@@ -116,7 +116,7 @@ _CLOCKS = (" %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p", "
 _PLAIN_DAYS = ("%Y/%m/%d", "%d/%b/%Y", "%d/%b/%y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 _DAY_MARKS = re.compile(r"^(\w+)[-./](\w+)[-./](\d+)T?")
 #: From here on a count of seconds would be past the year 5000, and one of milliseconds past 1973.
-_MILLISECONDS = 10**11
+MILLISECONDS = 10**11
 
 
 def _time_reader(days: Sequence[str], earliest: int) -> Callable[[str], datetime]:
@@ -154,9 +154,17 @@ def _time_reader(days: Sequence[str], earliest: int) -> Callable[[str], datetime
 def _unix(count: Decimal, earliest: int) -> datetime:
     if count < earliest or (count < 10**8 and count % 1):
         raise ValueError("it could be Unix seconds or a spreadsheet's date; write it as 2024-01-31")
-    micros = count * (1000 if count >= _MILLISECONDS else 1_000_000)
-    if count >= 100 * _MILLISECONDS or micros % 1:
-        raise ValueError("expected Unix seconds or milliseconds, or a time such as 2024-01-31")
+    micros = count * 1_000_000
+    if count >= MILLISECONDS:
+        # Only one unit puts a count between 1973 and 2286.
+        units = (1000, 1, Decimal("0.001"))
+        micros = next((count * it for it in units if 10**14 <= count * it < 10**16), -Decimal(1))
+    if micros < 0:
+        raise ValueError(
+            "expected Unix seconds, milliseconds or microseconds, or a time such as 2024-01-31"
+        )
+    if micros % 1:
+        raise ValueError("expected a time in whole microseconds")
     return EPOCH + timedelta(microseconds=int(micros))
 
 

@@ -37,6 +37,8 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
     staging: str | None = None
     #: The rows read from the files so far, duplicates included.
     read: int = 0
+    #: How many of those were left out: logs marked `removed`, and the rows that they take back.
+    removed: int = 0
     #: The distinct rows to load, once the job is validated.
     rows: int | None = None
     #: How many of those are in the store.

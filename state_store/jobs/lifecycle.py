@@ -75,10 +75,11 @@ class Jobs:
         The strategy is `block_overwrite` for entities and events, `normal_upsert` for records and
         `time_upsert` for series; None picks it. Without a `format` the file's content tells.
         `mapping` names the column of a field, or of `block_number`, `block_hash`,
-        `block_timestamp`, `parent_hash` or `log_index`, and `ignore` leaves columns out. `first`
-        and `last` are the heights to replace, by default the file's own. Without `overwrite`, the
-        job fails if any of them holds rows. `dates` says how to read `01/02/2024`. `values` gives
-        a field that has no column one value for every row: a Python value, or text as in a file.
+        `block_timestamp`, `parent_hash`, `transaction_index`, `log_index` or `removed`. `values`
+        gives a field that has no column one value for every row: a Python value, or text as in a
+        file. `ignore` leaves columns out. `first` and `last` are the heights to replace, by default
+        the file's own. Without `overwrite`, the job fails if any of them holds rows. `dates` says
+        how to read `01/02/2024`.
         """
         request = _request(format, mapping, ignore, dates, first, last, overwrite)
         job = replace(self._new(table, strategy, request, values), staging=self.staging.location)

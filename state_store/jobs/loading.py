@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pyarrow.compute as pc
 
 from state_store.codec import Codec
-from state_store.errors import JobError
+from state_store.errors import ForkError, JobError
 from state_store.files.intake import Intake
+from state_store.hashes import hash_key
 from state_store.layout import JOURNAL
 from state_store.rules import chain, hash_index, ranges, samples
 from state_store.rules.head import Draft, Tail
@@ -35,6 +36,7 @@ def load(session: Session, hold: Hold, files: Sequence[tuple[str, Path]], scratc
         codec = session.codec(codec.cls, write=True)
     intake = Intake(codec, hold.job.request, files, scratch)
     intake.read(session.schema.starts.get(codec.name, 0), lambda read: hold.note(read=read))
+    hold.note(removed=intake.removed)
     digest = _digest(path for _, path in files)
     if hold.job.digest not in (None, digest) and (hold.job.loaded or hold.job.resume):
         raise JobError("its files have changed since it began; load them again, with overwrite")
@@ -85,9 +87,19 @@ def _upsert(session: Session, hold: Hold, codec: Codec, intake: Intake) -> None:
         hold.note()
 
     hold.note()
-    left = islice((row for _, rows in intake.batches() for row in rows), hold.job.loaded, None)
-    for rows in _chunks(left, _step_rows(session)):
-        step(rows)
+    skip, limit = hold.job.loaded, _step_rows(session)
+    waiting: list[Any] = []
+    size = 0
+    for _, rows in intake.batches():
+        rows, skip = rows[skip:], max(skip - len(rows), 0)
+        waiting += rows
+        size += codec.size(rows, len(rows))
+        while len(waiting) >= limit or size > session.batch.bytes // 2:
+            step(waiting[:limit])
+            size -= codec.size(waiting[:limit], min(limit, len(waiting)))
+            del waiting[:limit]
+    if waiting:
+        step(waiting)
 
 
 class _Ranges:
@@ -99,6 +111,7 @@ class _Ranges:
     def load(self, digest: str) -> None:
         hold, (low, high) = self._hold, self._intake.span or (None, None)
         request = hold.job.request
+        self._check_none_dead()
         first = low if request.first is None else request.first
         last = high if request.last is None else request.last
         if first is None or last is None:
@@ -119,6 +132,16 @@ class _Ranges:
             step.append(staged)
             load += staged.load
         self._replace(resume, last, step)
+
+    def _check_none_dead(self) -> None:
+        """The store may have taken a block in before the node took it back."""
+        for blocks in _chunks(self._intake.dead_blocks(), PAGE):
+            keys = [hash_key(block.hash) for block in blocks if block.hash]
+            for hash, height in hash_index.heights_of(self._session.rows, keys).items():
+                raise ForkError(
+                    f"the files mark the logs of block {height} ({hash}) as removed, but the store "
+                    "has that block; revert to a block below it first"
+                )
 
     def _validate(self, first: int, last: int) -> None:
         """Plan what a step could refuse, on drafts that are never committed."""

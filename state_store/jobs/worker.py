@@ -58,7 +58,8 @@ class Hold:
             self._lost = True
             raise Interrupted
         lease = replace(self._lease, until=time.time() + LEASE_SECONDS)
-        return ledger.put(draft, replace(job, **{"lease": lease, "read": self.job.read, **changes}))
+        noted = {"lease": lease, "read": self.job.read, "removed": self.job.removed}
+        return ledger.put(draft, replace(job, **noted | changes))
 
     def save(self, **changes: Any) -> None:
         self.job = self._session.transact(lambda draft: self.fence(draft, **changes))
