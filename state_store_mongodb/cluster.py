@@ -10,7 +10,7 @@ from typing import TypeVar
 from urllib.parse import unquote
 
 from bson.errors import BSONError
-from pymongo import MongoClient
+from pymongo import MongoClient, ReadPreference
 from pymongo.client_session import ClientSession
 from pymongo.errors import BulkWriteError, ConnectionFailure, OperationFailure, PyMongoError
 
@@ -23,8 +23,8 @@ DEFAULT_DATABASE = "state_store"
 
 _WIRE_7_0, _WIRE_8_3 = 21, 28
 _PASSWORD = re.compile(r"://[^:/]*:(.+)@")
-# The server's codes for a member that is away, a snapshot that is gone, and DDL under way.
-_PASSING = {6, 7, 24, 46, 50, 89, 91, 112, 117, 133, 134, 189, 202, 239, 246, 262, 272, 9001}
+# The server's codes for a member that is away, a lost snapshot or cursor, and DDL under way.
+_PASSING = {6, 7, 24, 43, 46, 50, 89, 91, 112, 117, 133, 134, 189, 202, 239, 246, 262, 272, 9001}
 _PASSING |= {10107, 11600, 11601, 11602, 13388, 13435, 13436}
 
 
@@ -45,15 +45,10 @@ class Cluster:
         #: Older shards skip from key to key without leaving out rows that have moved away.
         self.skips_safely = not self.sharded or hello["maxWireVersion"] >= _WIRE_8_3
 
-    def fetch(self, command: Document, session: ClientSession) -> tuple[list[Document], Document]:
-        """All that a `find` or an `aggregate` gives, and the cursor of its first reply."""
-        first = cursor = self.database.command(command, session=session)["cursor"]
-        found: list[Document] = cursor["firstBatch"]
-        while cursor["id"]:
-            more = {"getMore": cursor["id"], "collection": cursor["ns"].partition(".")[2]}
-            cursor = self.database.command(more, session=session)["cursor"]
-            found += cursor["nextBatch"]
-        return found, first
+    def fetch(self, command: Document, session: ClientSession) -> list[Document]:
+        """All that a `find` or an `aggregate` gives, from the one router that has its cursor."""
+        with self.database.cursor_command(command, session=session) as cursor:
+            return cursor.to_list()
 
     def patiently(self, work: Callable[[], T]) -> T:
         """Run work that is safe to repeat, until it succeeds or the timeout has passed."""
@@ -112,11 +107,16 @@ def _client(url: str, timeout: float) -> MongoClient[Document]:
             connectTimeoutMS=wait,
             socketTimeoutMS=wait,
             waitQueueTimeoutMS=wait,
-            readPreference="primary",
+            timeoutMS=None,
+            read_preference=ReadPreference.PRIMARY,
+            readConcernLevel="local",
             w="majority",
             journal=True,
             retryWrites=False,
             serverMonitoringMode="poll",
+            # The queue of writers compares ids and times, so they must come back as they were sent.
+            uuidRepresentation="unspecified",
+            datetime_conversion="DATETIME",
         )
     except (PyMongoError, ValueError, TypeError, OSError) as error:
         # The driver quotes the part that it could not parse, which may be part of a password.

@@ -111,13 +111,8 @@ class MongoStorage(Storage):
     def _read(self, known: int | None, queries: Sequence[Query]) -> Snapshot:
         cluster = self._cluster
         with cluster.client.start_session(causal_consistency=False) as session:
-            concern: Document = {"level": "snapshot"}
-            if committed := self._committed:
-                # Another router than the one that took the commit may not have heard of it.
-                concern["afterClusterTime"] = committed[0]
-                session.advance_cluster_time(committed[1])
-            find = {"find": LEDGER, "filter": self._head, "readConcern": concern}
-            heads, cursor = cluster.fetch(find, session)
+            cursor = self._find_head(session)
+            heads = cursor["firstBatch"]
             if not heads or "revision" not in heads[0]:
                 raise NotMigratedError(
                     f"there is no such store in the database {cluster.database.name}; "
@@ -129,9 +124,28 @@ class MongoStorage(Storage):
         revision = int(head["revision"])
         return Snapshot(revision, None if revision == known else head["text"], results)
 
+    def _find_head(self, session: ClientSession) -> Document:
+        """The cursor of a reply with the head, at a time that includes every finished commit."""
+        cluster = self._cluster
+        concern: Document = {"level": "snapshot"}
+        if committed := self._committed:
+            # Another router than the one that took the commit may not have heard of it.
+            concern["afterClusterTime"] = committed[0]
+            session.advance_cluster_time(committed[1])
+        find = {"find": LEDGER, "filter": self._head, "singleBatch": True, "readConcern": concern}
+        reply = cluster.database.command(find, session=session)
+        # A router reads at the latest time that it has heard of. The shard's reply tells it of
+        # other handles' commits through other routers, so a second read includes those.
+        latest = reply["$clusterTime"]["clusterTime"]
+        if cluster.sharded and reply["cursor"]["atClusterTime"] < latest:
+            concern["afterClusterTime"] = latest
+            reply = cluster.database.command(find, session=session)
+        cursor: Document = reply["cursor"]
+        return cursor
+
     def _reader(self, store: str, session: ClientSession, options: Document) -> Reader:
         def fetch(command: Document) -> list[Document]:
-            return self._cluster.fetch(command | options, session)[0]
+            return self._cluster.fetch(command | options, session)
 
         return Reader(store, fetch, skips=self._cluster.skips_safely)
 

@@ -23,7 +23,6 @@ from state_store_mongodb.documents import LEDGER, Document
 #: A writer that is silent for this long loses its place and its open transaction.
 LEASE = timedelta(seconds=5)
 _RENEW_SECONDS = 1.0
-_UNAUTHORIZED = 13
 
 
 class Turns:
@@ -106,11 +105,9 @@ class Turns:
         return self._change([{"$set": {"writers": writers, "now": "$$NOW"}}])
 
     def _evict(self, writer: Document) -> None:
-        try:
+        # Hosts refuse this with codes of their own. The server then ends the transaction in time.
+        with suppress(OperationFailure):
             self._cluster.client.admin.command("killSessions", [{"id": writer["id"]}])
-        except OperationFailure as error:
-            if error.code != _UNAUTHORIZED:
-                raise
         self._change({"$pull": {"writers": writer}})
 
     def _leave(self) -> None:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import datetime
 from itertools import pairwise
 from multiprocessing.connection import Connection
 from typing import Any
@@ -16,6 +17,7 @@ import pytest
 
 pytest.importorskip("pymongo")
 
+from bson import Binary
 from pymongo.client_session import ClientSession
 from pymongo.collection import Collection
 
@@ -27,6 +29,7 @@ from state_store import (
     ConfigurationError,
     Entity,
     Event,
+    ForkError,
     Indexed,
     Key,
     NotMigratedError,
@@ -40,7 +43,7 @@ from state_store_mongodb.documents import LEDGER, ROWS
 from tests import faults, sample_store
 from tests.hum import Hum
 from tests.processes import apart
-from tests.servers import HOST, mongodb
+from tests.servers import HOST, Server, mongodb
 from tests.servers.mongodb import Cluster, client
 from tests.servers.proxy import FAULTS, Fault, Proxy
 
@@ -72,6 +75,17 @@ def store(cluster: Cluster, namespace: str) -> Iterator[Store]:
 def proxy(cluster: Cluster) -> Iterator[Proxy]:
     with Proxy(cluster.router.port) as proxy:
         yield proxy
+
+
+@pytest.fixture(scope="module")
+def second_router(cluster: Cluster) -> Iterator[Server]:
+    with mongodb.mongos(cluster.config) as router:
+        yield router
+
+
+def through(*ports: int) -> str:
+    """A URL whose requests go to any of these routers, however slowly one of them answers."""
+    return f"mongodb://{','.join(f'{HOST}:{port}' for port in ports)}/test?localThresholdMS=60000"
 
 
 def counts(value: int, keys: int = 20) -> list[Count]:
@@ -125,15 +139,22 @@ def test_no_work_grows_with_a_keys_history(cluster: Cluster, namespace: str) -> 
     options: dict[str, Any] = {"retention": depth - 3, "finality_depth": 1}
     with connect(cluster.url(), [Count], namespace=namespace, **options) as store:
         store.migrate()
-        store.apply_blocks((Block(height), counts(height, 4)) for height in range(1, depth + 1))
+        blocks = (Block(height, f"0x{height:x}") for height in range(1, depth + 1))
+        store.apply_blocks((block, counts(block.number, 4)) for block in blocks)
         middle = depth // 2
+
+        def repeat_a_hash() -> None:
+            with pytest.raises(ForkError, match=f"which block {middle} has too"):
+                store.apply_block(Block(depth + 1, f"0x{middle:x}"))
+
         work: dict[str, Callable[[], object]] = {
             "get": lambda: store.get_as_of(Count, keys[0], middle),
             "get_many": lambda: store.get_many(Count, keys, middle),
             "page": lambda: store.list_as_of(Count, middle),
             "current page": lambda: store.list_current(Count),
+            "repeated hash": repeat_a_hash,
             "block": lambda: store.apply_block(Block(depth + 1), counts(0, 4)),
-            "rewrite": lambda: store.write_block(Block(middle), counts(0, 4)),
+            "rewrite": lambda: store.write_block(Block(middle, f"0x{middle:x}"), counts(0, 4)),
             "revert": lambda: store.revert_to(depth),
             "prune": lambda: store.prune(),
         }
@@ -204,15 +225,103 @@ def _stop_before_the_commit(pipe: Connection, url: str, namespace: str) -> None:
 
 
 def test_a_killed_writers_transaction_does_not_hold_up_the_next(
-    cluster: Cluster, namespace: str, store: Store
+    cluster: Cluster, second_router: Server, namespace: str, store: Store
 ) -> None:
     with apart(_stop_before_the_commit, cluster.url(), namespace) as pipe:
         assert pipe.recv() == "written"
         assert store.tip() is None
     # The server itself would end that transaction only after a minute.
-    with connect(cluster.url(), [Count], namespace=namespace, timeout=30) as successor:
+    with connect(
+        through(second_router.port), [Count], namespace=namespace, timeout=30
+    ) as successor:
         successor.apply_block(Block(1), counts(1))
     assert {row.value for row in store.scan(Count)} == {1}
+
+
+def test_the_next_writer_gets_in_where_the_server_refuses_to_kill_sessions() -> None:
+    options = ["--setParameter", "enableTestCommands=1"]
+    options += ["--setParameter", "transactionLifetimeLimitSeconds=6"]
+    with mongodb.replica_set("shared", *options) as server, client(server) as direct:
+        refusal = {"failCommands": ["killSessions"], "errorCode": 8000}  # Atlas's own code
+        direct.admin.command("configureFailPoint", "failCommand", mode="alwaysOn", data=refusal)
+        url = f"mongodb://{HOST}:{server.port}"
+        with connect(url, [Count], namespace="shared") as successor:
+            successor.migrate()
+            with apart(_stop_before_the_commit, url, "shared") as pipe:
+                assert pipe.recv() == "written"
+            successor.apply_block(Block(1), counts(1))
+            assert {row.value for row in successor.scan(Count)} == {1}
+        refused = direct.admin.command("configureFailPoint", "failCommand", mode="off")["count"]
+        assert refused == 1
+
+
+def test_a_page_over_16_mb_is_read_through_two_routers(
+    cluster: Cluster, second_router: Server, namespace: str
+) -> None:
+    big: Any = declare("big", id=["id"], fields={"id": int, "data": bytes})
+    rows = [big(id=n, data=bytes([n]) * 3 * 2**20) for n in range(6)]
+    url = through(cluster.router.port, second_router.port)
+    with connect(url, [big], namespace=namespace) as store:
+        store.migrate()
+        store.apply_blocks((Block(row.id), [row]) for row in rows)
+        for _ in range(5):  # each request picks a router at random
+            assert store.list_current(big).rows == rows
+            assert store.get_many(big, range(6), 5) == rows
+        store.drop()
+
+
+def test_each_router_shows_at_once_what_was_committed_through_the_other(
+    second_router: Server, namespace: str, store: Store
+) -> None:
+    with connect(through(second_router.port), [Count], namespace=namespace) as other:
+        for height in range(1, 21):
+            store.apply_block(Block(height), counts(height))
+            assert other.get_many(Count, [row.name for row in counts(0)]) == counts(height)
+
+
+def test_a_commit_that_each_of_two_routers_cuts_off_is_applied_once(
+    second_router: Server, proxy: Proxy, namespace: str, store: Store
+) -> None:
+    with (
+        Proxy(second_router.port) as other,
+        connect(through(proxy.port, other.port), [Count], namespace=namespace) as writer,
+    ):
+        for height, request in enumerate([b"key 7", b"commitTransaction"], 1):
+            for way in proxy, other:
+                way.heal()
+                way.inject("drop_reply", request)
+            writer.apply_block(Block(height), counts(height))
+    assert proxy.struck.total() + other.struck.total() >= 2
+    assert [(it.lower, it.upper) for it in store.history(Count, "key 7")] == [(1, 2), (2, None)]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "uuidRepresentation=standard",
+        "uuidRepresentation=pythonLegacy&tz_aware=true",
+        "uuidRepresentation=javaLegacy&datetime_conversion=DATETIME_MS",
+        "uuidRepresentation=csharpLegacy&unicode_decode_error_handler=ignore",
+        "readPreference=secondary&readPreferenceTags=dc:east&maxStalenessSeconds=120",
+        "readConcernLevel=snapshot&w=0&retryWrites=true",
+        "readConcernLevel=linearizable&maxPoolSize=1",
+        "timeoutMS=1",
+    ],
+)
+def test_a_url_made_for_another_application_works(
+    cluster: Cluster, namespace: str, options: str
+) -> None:
+    with connect(f"{cluster.url()}?{options}", [Count], namespace=namespace, timeout=10) as store:
+        store.migrate()
+        with client(cluster.router) as router:
+            dead = {"id": Binary.from_uuid(uuid4()), "seen": datetime(2020, 1, 1)}
+            router["test"][LEDGER].update_one(
+                {"_id": f"turns:{namespace}"}, {"$push": {"writers": dead}}
+            )
+        store.apply_blocks((Block(height), counts(height, 3)) for height in (1, 2))
+        store.revert_to(1)
+        assert list(store.scan(Count)) == counts(1, 3)
+        store.drop()
 
 
 @pytest.mark.parametrize("fault", FAULTS)

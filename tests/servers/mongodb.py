@@ -4,7 +4,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ _MEMORY = Path("/dev/shm")
 class Cluster:
     router: Server
     shards: list[Server]
+    config: Server
 
     def url(self, database: str = "test", port: int | None = None) -> str:
         return f"mongodb://{HOST}:{port or self.router.port}/{database}"
@@ -62,13 +63,16 @@ def cluster(shards: int = 2, *, in_memory: bool = True) -> Iterator[Cluster]:
         sets = [replica_set(name, role, in_memory=in_memory) for name, role in roles.items()]
         with ThreadPoolExecutor() as pool:
             config, *members = pool.map(stack.enter_context, sets)
-        router = stack.enter_context(
-            _server("mongos", "--configdb", f"config/{HOST}:{config.port}")
-        )
+        router = stack.enter_context(mongos(config))
         with client(router) as admin:
             for n, member in enumerate(members):
                 admin.admin.command("addShard", f"shard{n}/{HOST}:{member.port}")
-        yield Cluster(router, members)
+        yield Cluster(router, members, config)
+
+
+def mongos(config: Server) -> AbstractContextManager[Server]:
+    """A router for the cluster that has this config server."""
+    return _server("mongos", "--configdb", f"config/{HOST}:{config.port}")
 
 
 @contextmanager
