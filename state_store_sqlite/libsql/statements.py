@@ -90,7 +90,8 @@ class RowidStatements(LibsqlStatements):
         else:
             nearest = self._nearest(table, given, _ARG)
             found = found.where(rows.c["_lower"] == nearest, sa.or_(upper.is_(None), upper > _ARG))
-        ending = found.subquery("ending")
+        # DISTINCT stops SQLite merging the two joins, which makes it scan the table for each key.
+        ending = found.distinct().subquery("ending")
         return sa.update(rows).values({upper: ending.c.upper}).where(_rowid(rows) == ending.c.id)
 
     def _delete(self, table: Table, *conditions: sa.ColumnElement[bool]) -> sa.Delete:
