@@ -25,8 +25,10 @@ from state_store import (
     Delete,
     Entity,
     Event,
+    ForkError,
     Indexed,
     Key,
+    NotMigratedError,
     connect,
 )
 from state_store.sql.statements import Statement
@@ -52,6 +54,12 @@ class Count(Entity):
 class Ping(Event):
     index: Key[int]
     sender: Indexed[int]
+
+
+class Note(Entity):
+    id: Key[int]
+    title: str = ""
+    body: str = ""
 
 
 TABLES = [Cell, Count, Ping]
@@ -155,6 +163,8 @@ def test_turso_seeks_for_every_statement(front):
         list(store.events(Ping, 5, 9, where={"sender": 1}))
         store.write_block(block(25), [Cell(x=1, y=1), Count(rowid=1, value=0)])
         store.revert_to(27)
+        with pytest.raises(ForkError, match="which block 20 has too"):
+            store.apply_block(Block(28, hash=block(20).hash, timestamp=1028))
         store.prune()
     distinct = {it["sql"]: it["args"] for request in heard for it in statements(request)}
     plans = [
@@ -165,6 +175,10 @@ def test_turso_seeks_for_every_statement(front):
     ]
     assert sum(step.startswith("SEARCH") for step, _ in plans) > 30
     assert [it for it in plans if re.match(r"SCAN (state__(?!_head)|near)", it[0])] == []
+    by_hash = [
+        step for step, sql in plans if '"hash"' in sql and "VALUES" in sql and "WHERE" in sql
+    ]
+    assert any(re.match(r"SEARCH state___blocks .*\(hash=\?\)", step) for step in by_hash)
     # Such a search would still walk every row that shares the first column.
     assert [it for it in plans if re.search(r"state__cell.*\(x=\?\)", it[0])] == []
 
@@ -212,9 +226,36 @@ def test_a_read_over_the_servers_reply_limit_comes_in_pieces(front, store):
     assert store.list_current(Cell, limit=61).rows == rows[:61]
     assert store.get_many(Cell, [(row.x, row.y) for row in rows]) == rows
     store.apply_block(block(2), [Cell(x=99, y=0, text="t" * 50_000)])
-    with pytest.raises(BackendError, match="fewer rows") as caught:
+    with pytest.raises(BackendError, match=r"one row of cell .* reply size") as caught:
         store.get_current(Cell, (99, 0))
     assert not caught.value.retryable
+    with pytest.raises(BackendError, match="fewer rows"):
+        store.query_current(Cell)
+
+
+@pytest.mark.filterwarnings("ignore::state_store.OversizedBlockWarning")
+def test_rows_of_nearly_5_mb_are_read_within_sqlds_10_mb_reply(front):
+    rows = [Note(id=n, title="t" * 2_400_000, body="b" * 2_400_000) for n in range(3)]
+    with connect(front.url, [Note]) as store:
+        store.migrate()
+        for row in rows:
+            store.apply_block(block(row.id), [row])
+        limit_replies(front, 10**7)
+        assert store.get_many(Note, range(3)) == rows
+        assert store.list_as_of(Note, 2, limit=4).rows == rows
+
+
+@pytest.mark.filterwarnings("ignore::state_store.OversizedBlockWarning")
+@pytest.mark.parametrize("text", ["t" * 3 * 2**20, "\N{BANK}" * 650_000], ids=["ascii", "emoji"])
+def test_a_row_over_5_mb_is_refused_before_it_is_sent(front, text):
+    with connect(front.url, [Note]) as store:
+        store.migrate()
+        heard = record(front)
+        with pytest.raises(CommitTooLargeError, match=r"note.* 7 .*5,000,000"):
+            store.apply_block(block(1), [Note(id=1), Note(id=7, title=text, body=text)])
+        assert "IMMEDIATE" not in str(heard)
+        store.apply_block(block(1), [Note(id=1, title=text), Note(id=7, body=text)])
+        assert store.get_current(Note, 7).body == text
 
 
 def test_the_pieces_of_a_read_never_mix_two_blocks(front, store):
@@ -275,6 +316,44 @@ def test_a_commit_that_was_turned_away_is_sent_again(front, store, reply):
     assert (replies, store.tip()) == ([], 1)
 
 
+def time_out(front, times, step, error):
+    """Roll the next commits back at one step, and fail it and all later ones, as `sqld` does."""
+    answer, left = front.answer, iter(range(times))
+
+    def expiring(body):
+        if b"IMMEDIATE" not in body or next(left, None) is None:
+            return answer(body)
+        request = json.loads(body)
+        steps = statements(request)
+        steps[step].update(sql="SELECT * FROM nowhere", args=[])
+        reply = json.loads(answer(json.dumps(request).encode())[1])
+        result, failed = reply["results"][0]["response"]["result"], len(steps[step:])
+        result["step_results"][step:] = [None] * failed
+        result["step_errors"][step:] = [error] * failed
+        return 200, json.dumps(reply).encode()
+
+    front.answer = expiring
+
+
+@pytest.mark.parametrize("step", [2, -2], ids=["in a statement", "at the commit"])
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("TRANSACTION_TIMEOUT", "Transaction timed out"),
+        ("PROXY_ERROR", "error executing a request on the primary: Transaction timed-out"),
+    ],
+    ids=["primary", "replica"],
+)
+def test_a_transaction_that_sqld_timed_out_is_tried_again(front, store, step, code, message):
+    time_out(front, 6, step, {"code": code, "message": message})
+    with pytest.raises(BackendError, match="rolled back") as caught:
+        store.apply_block(block(1), [Count(rowid=1, value=1)])
+    assert caught.value.retryable
+    assert store.tip() is None
+    store.apply_block(block(1), [Count(rowid=1, value=2)])
+    assert [version.row.value for version in store.history(Count, 1)] == [2]
+
+
 def test_retries_are_bounded(front, store):
     front.answer, before = lambda body: (503, b"down"), front.requests
     with pytest.raises(BackendError, match="503") as caught:
@@ -283,6 +362,11 @@ def test_retries_are_bounded(front, store):
     assert front.requests == before + 4
     with pytest.raises(CommitUnknownError):
         store.apply_block(block(1))
+
+
+def test_a_missing_store_is_reported_with_the_namespaces_that_have_one(front, store):
+    with pytest.raises(NotMigratedError, match="the default one"):
+        connect(front.url, namespace="other")
 
 
 def test_a_server_that_has_streams_is_asked_to_close_each_one(front):

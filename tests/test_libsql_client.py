@@ -2,12 +2,18 @@
 
 import asyncio
 import math
+import multiprocessing
+import sqlite3
 import subprocess
 import sys
 import threading
+import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 
 import pytest
+import sqlalchemy as sa
 
 libsql_client = pytest.importorskip("libsql_client")
 
@@ -15,17 +21,19 @@ from state_store import (  # noqa: E402
     BackendError,
     BatchBounds,
     Block,
+    ClosedError,
     CommitTooLargeError,
     CommitUnknownError,
     ConfigurationError,
     WriterConflictError,
     connect,
     connect_async,
+    declare,
 )
 from state_store_conformance import Backend, trials  # noqa: E402
 from tests.servers.hrana import Hrana  # noqa: E402
 from tests.servers.turso import Front, Turso  # noqa: E402
-from tests.test_libsql import TABLES, TOKEN, Cell, Count, floats  # noqa: E402
+from tests.test_libsql import TABLES, TOKEN, Cell, Count, Note, floats  # noqa: E402
 
 
 @pytest.fixture
@@ -140,6 +148,136 @@ def test_a_client_goes_on_with_a_file_that_the_local_backend_made(path):
         assert [version.row.value for version in local.history(Count, 1)] == [1, 2]
         with pytest.raises(WriterConflictError):
             local.apply_block(Block(3))
+
+
+def on_connect(monkeypatch, prepare):
+    """Call `prepare` with each connection that a `file:` client opens."""
+    open_file = sqlite3.connect
+
+    def open_and_prepare(*args, **keywords):
+        prepare(connection := open_file(*args, **keywords))
+        return connection
+
+    monkeypatch.setattr(sqlite3, "connect", open_and_prepare)
+
+
+@pytest.mark.parametrize("made_by", ["libsql", "sqlite"])
+@pytest.mark.parametrize("key", [(bytes,), (int,), (int, str), (bytes, int)], ids=str)
+def test_sqlites_engine_does_no_work_that_grows_with_the_table(path, monkeypatch, made_by, key):
+    fields = {f"k{n}": kind for n, kind in enumerate(key)}
+    table = declare("item", id=list(fields), fields=fields | {"value": int})
+    spell = {int: int, str: str, bytes: lambda n: n.to_bytes(20)}
+
+    def rows(count, value):
+        keys = ({name: spell[kind](n) for name, kind in fields.items()} for n in range(count))
+        return [table(**it, value=value) for it in keys]
+
+    options = {"retention": 3, "finality_depth": 2, "batch": BatchBounds()}
+    remote = {"client": libsql_client.create_client(path.as_uri()), **options}
+    first = (
+        connect("libsql://", [table], **remote) if made_by == "libsql" else connect(path, [table])
+    )
+    with first:
+        first.migrate()
+        first.apply_block(Block(1), rows(5000, 1))
+    with connect("libsql://", [table], **remote) as store:
+        store.apply_blocks((Block(n), rows(50, n)) for n in range(2, 6))
+        store.prune()
+        hundreds = []
+        on_connect(monkeypatch, lambda it: it.set_progress_handler(lambda: hundreds.append(1), 100))
+        for count in 1, 5:
+            store.apply_block(Block(store.tip() + 1), rows(count, 0))
+        store.write_block(Block(6), rows(5, -1))
+        store.revert_to(6)
+        store.prune()
+        assert store.list_current(table, limit=1).rows == rows(1, -1)
+    # One pass over the table would take at least three steps for each of its rows.
+    assert 0 < 100 * len(hundreds) < 3 * 5000
+
+
+@pytest.mark.filterwarnings("ignore::state_store.OversizedBlockWarning")
+def test_the_largest_row_that_is_let_through_fits_sqlds_limit(path, monkeypatch):
+    on_connect(monkeypatch, lambda it: it.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 5_000_000))
+    with connect("libsql://", [Note], client=libsql_client.create_client(path.as_uri())) as store:
+        store.migrate()
+        for size in range(2_000_000, 1_999_900, -1):
+            row = Note(id=2**62, title="t" * 3_000_000, body="b" * size)
+            try:
+                store.apply_block(Block(2**61), [row])
+                break
+            except CommitTooLargeError as error:
+                assert "5,000,000" in str(error)
+        store.apply_block(Block(2**61 + 1), [Note(id=row.id)])  # the old row gains its upper height
+        assert store.get_as_of(Note, row.id, 2**61) == row
+
+
+@pytest.fixture(params=["http", "websocket", "file"])
+def store(request, path):
+    if request.param == "file":
+        url, client = "libsql://", libsql_client.create_client(path.as_uri())
+    else:
+        server = request.getfixturevalue("front" if request.param == "http" else "hrana")
+        url, client = server.url, None
+    with connect(url, TABLES, client=client) as store:
+        store.migrate()
+        store.apply_block(Block(1), [Count(rowid=n, value=1) for n in range(3)])
+        yield store
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_an_unfinished_result_outlasts_a_fork_and_keeps_no_later_query_in_the_past(store):
+    with store.engine.connect() as connection:
+        result = connection.execute(sa.select(store.table(Count).c.value))
+        assert result.fetchone() == (1,)
+        child = multiprocessing.get_context("fork").Process(target=store.close)
+        child.start()
+        child.join()
+        assert result.fetchone() == (1,)
+    store.apply_block(Block(2), [Count(rowid=0, value=2)])
+    assert store.query_current(Count)[0].value == store.query_as_of(Count, 2)[0].value == 2
+
+
+def test_closing_a_handle_ends_the_queries_of_other_threads_with_a_typed_error(store):
+    running = threading.Barrier(4)
+
+    def query():
+        store.query_current(Count)
+        running.wait()
+        while True:
+            assert len(store.query_current(Count)) == 3
+
+    with ThreadPoolExecutor(3) as pool:
+        queries = [pool.submit(query) for _ in range(3)]
+        running.wait(30)
+        store.close()
+        assert [type(it.exception()) for it in queries] == [ClosedError] * 3
+
+
+def _apply_block_2(path):
+    client = libsql_client.create_client(path.as_uri())
+    with connect("libsql://", TABLES, client=client, timeout=5) as store:
+        store.apply_block(Block(2))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("store", ["file"], indirect=True)
+def test_a_child_forked_during_a_query_on_a_file_can_write_to_it(store, path):
+    slow = sa.text(
+        "WITH RECURSIVE up(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up WHERE n < 1000000) "
+        "SELECT count(*) FROM state__count, up"
+    )
+    with store.engine.connect() as connection, ThreadPoolExecutor(1) as pool:
+        query = pool.submit(connection.scalar, slow)
+        # The file can be locked until the query has begun to read it.
+        with closing(sqlite3.connect(path, timeout=0)) as probe, suppress(sqlite3.OperationalError):
+            while not query.done():
+                probe.executescript("BEGIN EXCLUSIVE; COMMIT")
+                time.sleep(0.01)
+        child = multiprocessing.get_context("fork").Process(target=_apply_block_2, args=[path])
+        child.start()
+        child.join()
+        assert query.result() == 3_000_000
+    assert store.tip() == 2
 
 
 def test_a_client_is_refused_beside_an_address_and_so_is_something_else(path):

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import os
 import threading
+import time
 import weakref
 from collections.abc import Sequence
 from concurrent.futures import Future, wait
@@ -29,6 +31,27 @@ with needs("libsql-ws"):
 
 _CLOSE_SECONDS = 1.0
 
+#: The calls that borrowed clients are running on threads, each with its deadline.
+_calls: weakref.WeakKeyDictionary[Future[Any], float] = weakref.WeakKeyDictionary()
+_starting = threading.RLock()
+
+
+def _before_fork() -> None:
+    """Wait for those calls, and start no more until the fork is over.
+
+    A `file:` client has the file open during a call. A child would inherit SQLite's record of that
+    connection's locks, which nothing there ever releases.
+    """
+    _starting.acquire()
+    for call, deadline in list(_calls.items()):
+        wait([call], deadline - time.monotonic())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_starting.release, after_in_child=_starting.release
+    )
+
 
 class Borrowed:
     """The caller's own client, blocking or async. It stays open."""
@@ -49,8 +72,10 @@ class Borrowed:
             raise RequestError("refused", "it has been closed")
         if self._loop is None:
             future: Future[Any] = Future()
-            # A daemon, because a call that stalls cannot be stopped.
-            threading.Thread(target=self._call, args=(steps, future), daemon=True).start()
+            with _starting:
+                _calls[future] = time.monotonic() + timeout
+                # A daemon, because a call that stalls cannot be stopped.
+                threading.Thread(target=self._call, args=(steps, future), daemon=True).start()
             return _results(future, timeout)
         if not self._loop.is_running() or self._loop is _running_loop():
             raise ConfigurationError(

@@ -17,6 +17,7 @@ from state_store.sql.storage import Driver
 from state_store.storage import StoredRow
 from state_store_sqlite.dialect import known_error
 from state_store_sqlite.libsql.address import Address
+from state_store_sqlite.libsql.freshness import Freshness
 from state_store_sqlite.libsql.statements import stale
 from state_store_sqlite.libsql.steps import from_signs, steps_of, with_signs, without_rows
 from state_store_sqlite.libsql.transport import RequestError, Result, Step, Transport, busy
@@ -26,6 +27,7 @@ BOUNDS = BatchBounds(statements=100, bytes=512 * 2**10, rows_per_statement=256)
 _ATTEMPTS = 4
 _FIRST_PAUSE_SECONDS = 0.05
 _BUSY_SECONDS = 0.005
+_LONGEST_PAUSE_SECONDS = 0.25
 _MAX_QUOTED = 300
 
 
@@ -39,6 +41,9 @@ class LibsqlDriver(Driver):
 
     def __init__(self, transport: Transport, address: Address, options: Options) -> None:
         self.batch = options.batch or BOUNDS
+        self.freshness = Freshness(options.namespace)
+        #: Whether the primary takes this handle's writes, and so can be asked for the store.
+        self._wrote = False
         self._transport = transport
         self._address = address
         self._timeout = options.timeout
@@ -53,8 +58,10 @@ class LibsqlDriver(Driver):
         groups = self._steps([guard, *statements] if guard else statements)
         try:
             self._send(list(chain.from_iterable(groups)), write=True)
+            self._wrote = True
             return True
         except RequestError as error:
+            self._wrote |= "already exists" in str(error)
             if guard and stale(str(error)):
                 return False
             failure = self._translate(error, write=True)
@@ -77,9 +84,15 @@ class LibsqlDriver(Driver):
 
     def _read(self, steps: list[Step]) -> list[Result]:
         try:
-            return self._exactly(steps)
+            if not self.freshness.revision:
+                return self._exactly(steps)
+            head, *results = self._exactly([self.freshness.check(), *steps])
         except RequestError as error:
             failure = self._translate(error, write=False)
+        else:
+            for revision, _ in head.rows:
+                self.freshness.require(revision)
+            return results
         # Raised out here, so that it has no context: the server's words may repeat the token.
         raise failure
 
@@ -99,22 +112,30 @@ class LibsqlDriver(Driver):
 
     def _send(self, steps: list[Step], write: bool = False) -> list[Result]:
         """Try again, within the timeout, for as long as that cannot apply anything twice."""
-        deadline, failures = time.monotonic() + self._timeout, 0
+        began, failures = time.monotonic(), 0
+        deadline = began + self._timeout
         while True:
             if self._closed:
                 raise ClosedError("this handle is closed; connect again")
             try:
                 return self._transport.batch(steps, write, deadline - time.monotonic())
             except RequestError as error:
-                if error.cause == "refused" and busy(str(error)):
+                if not write and self._wrote and self.freshness.lacks_store(str(error)):
+                    # It was dropped, and then this fails too, or the replica has yet to get it.
+                    self._send([self.freshness.ask_primary()], write=True)
+                    error = RequestError("behind", "it has no store yet")
+                if error.cause == "behind":
+                    waited = time.monotonic() - began
+                    pause = min(_BUSY_SECONDS + waited / 4, _LONGEST_PAUSE_SECONDS)
+                elif error.cause == "refused" and busy(str(error)):
                     pause = random.uniform(0, _BUSY_SECONDS)
-                elif error.cause == "unsent" or (error.cause == "lost" and not write):
+                elif error.cause in ("unsent", "expired") or (error.cause == "lost" and not write):
                     pause = _FIRST_PAUSE_SECONDS * 2**failures
                     failures += 1
                 else:
                     raise
                 if failures == _ATTEMPTS or time.monotonic() + 2 * pause > deadline:
-                    raise
+                    raise error
             time.sleep(pause)
 
     def _translate(self, error: RequestError, write: bool) -> Exception:
@@ -133,6 +154,18 @@ class LibsqlDriver(Driver):
             case "request-size" | "reply-size":
                 return ReplyTooLargeError(
                     f"a read is more than {place} allows ({said}); ask for fewer rows at a time"
+                )
+            case "expired":
+                return BackendError(
+                    f"{place} rolled back a transaction that took too long ({said}); try again, "
+                    "with lower batch bounds if it recurs",
+                    retryable=True,
+                )
+            case "behind":
+                return BackendError(
+                    f"for {self._timeout:g} s, {place} had older state than this handle has seen; "
+                    "try again if it is a lagging replica, or connect again if it was restored",
+                    retryable=True,
                 )
             case "denied":
                 return BackendError(f"{place} denied access ({said}); check the auth token")

@@ -16,12 +16,16 @@ Cause: TypeAlias = Literal[
     "unsent",  # it never reached the engine, and may next time
     "denied",  # the token was turned down
     "refused",  # the server or the engine said no, and changed nothing
+    "expired",  # the server rolled its transaction back for taking too long
+    "behind",  # a replica lacks a commit that the handle knows of
     "lost",  # it may have run
     "request-size",
     "reply-size",  # it may have run
     "infinity",  # a result holds one, and JSON has lost its sign
 ]
 
+#: What a read's error says when it finds an older revision than it asked for.
+BEHIND = "state-store: replica is behind"
 #: Codes that a statement gives, and after which its batch is rolled back.
 _REFUSALS = ("SQLITE_", "SQL_", "ARGS_", "BLOCKED")
 
@@ -67,6 +71,11 @@ def cause_of_error(code: str, message: str, otherwise: Cause) -> Cause:
         return "request-size"
     if code.startswith("AUTH"):
         return "denied"
+    # A replica passes on the primary's words under a code of its own.
+    if code == "TRANSACTION_TIMEOUT" or "Transaction timed-out" in message:
+        return "expired"
+    if BEHIND in message:
+        return "behind"
     if code == "TRANSACTION_BUSY":
         return "unsent"
     if busy(message) or (code.startswith(_REFUSALS) and not code.startswith("SQLITE_IOERR")):

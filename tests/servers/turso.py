@@ -1,9 +1,11 @@
-"""Turso's own server, and a front for it that keeps it awake and records its requests."""
+"""Turso's own server, a front for it that records its requests, and a replica that lags."""
 
 import json
+import re
 import socket
 import threading
 import time
+from collections import deque
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
@@ -77,6 +79,37 @@ class Front(ThreadingHTTPServer):
 
     def _dial(self) -> tuple[socket.socket, float]:
         return socket.create_connection((HOST, self._turso.port)), time.monotonic()
+
+
+def writes(body: bytes) -> bool:
+    """Whether a request changes the database."""
+    return bool(re.search(rb'"sql": ?"(\\n)?(UPDATE|CREATE|DROP) ', body))
+
+
+class Replica(Front):
+    """Imitates a `sqld` replica with a second `tursodb`: writes go to the primary, and come late.
+
+    A write shows after `lag` seconds, and not before one read has missed it, however slow the test.
+    """
+
+    def __init__(self, turso: Turso, primary: Front, lag: float = 0.02) -> None:
+        super().__init__(turso)
+        self.primary = primary
+        self.lag = lag
+        self._coming: deque[tuple[float, bytes]] = deque()
+        self._missed = 0
+        self._order = threading.Lock()
+
+    def answer(self, body: bytes) -> tuple[int, bytes]:
+        with self._order:
+            if writes(body):
+                self._coming.append((time.monotonic(), body))
+                return self.primary.answer(body)
+            while self._missed and self._coming[0][0] + self.lag <= time.monotonic():
+                super().answer(self._coming.popleft()[1])
+                self._missed -= 1
+            self._missed = len(self._coming)
+            return super().answer(body)
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -1,0 +1,39 @@
+"""Keeping a handle's reads off a replica that is behind.
+
+A replica passes writes to the primary and gets them back later. So every read, the query tier's
+too, starts with a statement that fails unless the head is as new as any that the handle knows of.
+It comes first because on an old snapshot the others could fail too, for a missing table or column.
+"""
+
+from __future__ import annotations
+
+import threading
+
+from state_store.sql import ddl
+from state_store.sql.dialect import stored_name
+from state_store_sqlite.libsql.transport import BEHIND, Step
+
+
+class Freshness:
+    def __init__(self, namespace: str | None) -> None:
+        self._head = stored_name(namespace, ddl.HEAD.name)
+        self._lock = threading.Lock()
+        #: The oldest revision that a read may answer from, or 0 until a store has been seen.
+        self.revision = 0
+
+    def require(self, revision: int) -> None:
+        with self._lock:
+            self.revision = max(self.revision, revision)
+
+    def check(self) -> Step:
+        """Selects the revision. SQL cannot raise an error, so a bad JSON path does that for it."""
+        path = f"CASE WHEN revision < ? THEN '{BEHIND}' ELSE '$' END"
+        return f"SELECT revision, json_extract('0', {path}) FROM \"{self._head}\"", [self.revision]
+
+    def ask_primary(self) -> Step:
+        """A write of nothing, which a replica passes on. It fails if the primary has no store."""
+        return f'UPDATE "{self._head}" SET revision = revision WHERE 0', []
+
+    def lacks_store(self, message: str) -> bool:
+        """Whether an error says that the head's table is missing."""
+        return "no such table" in message and self._head in message
