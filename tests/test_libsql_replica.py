@@ -170,6 +170,7 @@ def test_a_second_first_migration_joins_the_store_that_the_replica_lacks(replica
         for body in heard:
             if writes(body):
                 replica.answer(body)  # refused by the primary, which has it, and sent on late
+        replica.lag = 0.3
         late.migrate()
         late.apply_block(Block(1), count(1))
         assert direct.get_current(Count, "a").value == 1

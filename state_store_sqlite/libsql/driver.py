@@ -73,26 +73,29 @@ class LibsqlDriver(Driver):
     def engine(self) -> Engine:
         from state_store_sqlite.libsql.engine import remote_engine  # only the query tier needs it
 
-        return remote_engine(lambda statement: self._read(self._steps([statement])[0])[0])
+        return remote_engine(self._select)
 
     def close(self) -> None:
         self._closed = True
         self._transport.close()
+
+    def _select(self, statement: Statement) -> Result:
+        """Run a statement of the query tier. Later reads will be no older than its snapshot."""
+        seen = self.freshness.revision
+        statements = [self.freshness.read_head(seen), statement] if seen else [statement]
+        *heads, result = self._read(list(chain.from_iterable(self._steps(statements))))
+        for head in heads:
+            self.freshness.require(head.rows[0][0])
+        return result
 
     def _steps(self, statements: Sequence[Statement]) -> list[list[Step]]:
         return [list(steps_of(it, self.batch.rows_per_statement)) for it in statements]
 
     def _read(self, steps: list[Step]) -> list[Result]:
         try:
-            if not self.freshness.revision:
-                return self._exactly(steps)
-            head, *results = self._exactly([self.freshness.check(), *steps])
+            return self._exactly(steps)
         except RequestError as error:
             failure = self._translate(error, write=False)
-        else:
-            for revision, _ in head.rows:
-                self.freshness.require(revision)
-            return results
         # Raised out here, so that it has no context: the server's words may repeat the token.
         raise failure
 

@@ -11,6 +11,7 @@ import threading
 
 from state_store.sql import ddl
 from state_store.sql.dialect import stored_name
+from state_store.sql.statements import Statement
 from state_store_sqlite.libsql.transport import BEHIND, Step
 
 
@@ -25,10 +26,12 @@ class Freshness:
         with self._lock:
             self.revision = max(self.revision, revision)
 
-    def check(self) -> Step:
-        """Selects the revision. SQL cannot raise an error, so a bad JSON path does that for it."""
-        path = f"CASE WHEN revision < ? THEN '{BEHIND}' ELSE '$' END"
-        return f"SELECT revision, json_extract('0', {path}) FROM \"{self._head}\"", [self.revision]
+    def read_head(self, known: int | None) -> Statement:
+        """`Statements.read_head`, which fails on an old head. A bad JSON path raises the error."""
+        fail = f"json_extract('0', '{BEHIND} at ' || revision)"
+        head = f"CASE WHEN revision < ? THEN {fail} WHEN revision != ? THEN head END"
+        sql = f'SELECT revision, {head} FROM "{self._head}"'
+        return Statement(sql, [self.revision, known or 0])
 
     def ask_primary(self) -> Step:
         """A write of nothing, which a replica passes on. It fails if the primary has no store."""

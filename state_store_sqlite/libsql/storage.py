@@ -22,7 +22,6 @@ from state_store.storage import (
     Upsert,
     pages,
 )
-from state_store_sqlite.dialect import LIBSQL
 from state_store_sqlite.libsql.driver import LibsqlDriver, ReplyTooLargeError
 from state_store_sqlite.libsql.statements import ROWID, LibsqlStatements, RowidStatements
 
@@ -39,7 +38,7 @@ class _MovedError(Exception):
 
 class LibsqlStorage(SqlStorage):
     def __init__(self, driver: LibsqlDriver, namespace: str | None) -> None:
-        super().__init__(driver, RowidStatements(LIBSQL, namespace))
+        super().__init__(driver, RowidStatements(namespace, driver.freshness))
         self._freshness = driver.freshness
 
     def read(self, known: int | None, queries: Sequence[Query]) -> Snapshot:
@@ -50,6 +49,7 @@ class LibsqlStorage(SqlStorage):
         # Pieces that all come with one revision are as good as one snapshot.
         for _ in range(_ATTEMPTS):
             snapshot = super().read(known, ())
+            self._freshness.require(snapshot.revision)
             with suppress(_MovedError):
                 results = [self._in_pieces(snapshot.revision, query) for query in queries]
                 return replace(snapshot, results=results)
@@ -77,7 +77,7 @@ class LibsqlStorage(SqlStorage):
             if "no such column" not in str(error) or ROWID not in str(error):
                 raise
         # The local backend made these tables. So the engine is SQLite's, which plans them well.
-        self.statements = LibsqlStatements(LIBSQL, self.statements.namespace)
+        self.statements = LibsqlStatements(self.statements.namespace, self._freshness)
         return super().commit(commit)
 
     def _in_pieces(self, revision: int, query: Query) -> list[StoredRow]:
