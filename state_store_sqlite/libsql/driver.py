@@ -50,7 +50,7 @@ class LibsqlDriver(Driver):
         self._closed = False
 
     def read(self, statements: Sequence[Statement]) -> list[list[StoredRow]]:
-        groups = self._steps(statements)
+        groups = self._steps(list(map(self.freshness.checked, statements)))
         results = iter(self._read(list(chain.from_iterable(groups))))
         return [[row for it in islice(results, len(group)) for row in it.rows] for group in groups]
 

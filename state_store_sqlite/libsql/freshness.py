@@ -11,13 +11,15 @@ import threading
 
 from state_store.sql import ddl
 from state_store.sql.dialect import stored_name
-from state_store.sql.statements import Statement
+from state_store.sql.statements import Statement, Statements
+from state_store_sqlite.dialect import LIBSQL
 from state_store_sqlite.libsql.transport import BEHIND, Step
 
 
 class Freshness:
     def __init__(self, namespace: str | None) -> None:
         self._head = stored_name(namespace, ddl.HEAD.name)
+        self._unchecked = Statements.shared(LIBSQL, namespace).read_head(None).sql
         self._lock = threading.Lock()
         #: The oldest revision that a read may answer from, or 0 until a store has been seen.
         self.revision = 0
@@ -25,6 +27,10 @@ class Freshness:
     def require(self, revision: int) -> None:
         with self._lock:
             self.revision = max(self.revision, revision)
+
+    def checked(self, statement: Statement) -> Statement:
+        """The same statement, with the check if it is the one that reads this store's head."""
+        return self.read_head(*statement.args) if statement.sql == self._unchecked else statement
 
     def read_head(self, known: int | None) -> Statement:
         """`Statements.read_head`, which fails on an old head. A bad JSON path raises the error."""

@@ -14,8 +14,6 @@ from msgspec.structs import replace
 from state_store.sql import ddl
 from state_store.sql.statements import Statement, Statements, given_rows
 from state_store.storage import Query, Scan, Table
-from state_store_sqlite.dialect import LIBSQL
-from state_store_sqlite.libsql.freshness import Freshness
 
 _ARG: sa.ColumnElement[Any] = sa.literal_column("?")
 #: A field may be called `rowid`, but none starts with an underscore.
@@ -29,13 +27,6 @@ def stale(message: str) -> bool:
 
 class LibsqlStatements(Statements):
     """Runs on every libSQL server, and on tables that the local backend made."""
-
-    def __init__(self, namespace: str | None, freshness: Freshness) -> None:
-        super().__init__(LIBSQL, namespace)
-        self._freshness = freshness
-
-    def read_head(self, known: int | None) -> Statement:
-        return self._freshness.read_head(known)
 
     def guard(self, expected: int, revision: int, head: str) -> Statement:
         """A batch stops only at an error, so this one writes a forbidden null if it is stale."""

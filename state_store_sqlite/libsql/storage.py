@@ -22,6 +22,7 @@ from state_store.storage import (
     Upsert,
     pages,
 )
+from state_store_sqlite.dialect import LIBSQL
 from state_store_sqlite.libsql.driver import LibsqlDriver, ReplyTooLargeError
 from state_store_sqlite.libsql.statements import ROWID, LibsqlStatements, RowidStatements
 
@@ -38,7 +39,7 @@ class _MovedError(Exception):
 
 class LibsqlStorage(SqlStorage):
     def __init__(self, driver: LibsqlDriver, namespace: str | None) -> None:
-        super().__init__(driver, RowidStatements(namespace, driver.freshness))
+        super().__init__(driver, RowidStatements(LIBSQL, namespace))
         self._freshness = driver.freshness
 
     def read(self, known: int | None, queries: Sequence[Query]) -> Snapshot:
@@ -77,7 +78,7 @@ class LibsqlStorage(SqlStorage):
             if "no such column" not in str(error) or ROWID not in str(error):
                 raise
         # The local backend made these tables. So the engine is SQLite's, which plans them well.
-        self.statements = LibsqlStatements(self.statements.namespace, self._freshness)
+        self.statements = LibsqlStatements(LIBSQL, self.statements.namespace)
         return super().commit(commit)
 
     def _in_pieces(self, revision: int, query: Query) -> list[StoredRow]:
