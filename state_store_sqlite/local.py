@@ -5,12 +5,12 @@ from __future__ import annotations
 import io
 import os
 import sqlite3
-import threading
 import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager
 from functools import lru_cache
 from pathlib import Path
+from threading import get_ident
 from typing import Any, TypeVar
 
 from sqlalchemy import Engine, make_url
@@ -20,18 +20,18 @@ from state_store.errors import BackendError, ClosedError, ConfigurationError, No
 from state_store.options import BatchBounds, Options
 from state_store.sql.statements import ROWS, Statement, Statements
 from state_store.sql.storage import Driver, SqlStorage
-from state_store.storage import Column, Seeker, Storage, StoredKey, StoredRow, Table, Worker
+from state_store.storage import Column, Seeker, Storage, StoredKey, StoredRow, Table
 from state_store_sqlite.dialect import SQLITE, known_error
 from state_store_sqlite.files import Files
 from state_store_sqlite.links import Link, close_links
-from state_store_sqlite.worker import AiosqliteWorker
+from state_store_sqlite.pool import Pool
+from state_store_sqlite.statistics import ignore_statistics
 
 T = TypeVar("T")
 
 _PRAGMAS = """
 PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;
-PRAGMA cache_size = -65536;
 PRAGMA wal_autocheckpoint = 8000;
 PRAGMA temp_store = MEMORY;
 PRAGMA journal_size_limit = 67108864;
@@ -52,7 +52,7 @@ class LocalDriver(Driver):
         self.path = path
         self.batch = options.batch or _BOUNDS
         self._options = options
-        self._thread = threading.local()
+        self._pool = Pool(self._open_link)
         self._closed = False
 
     def read(self, statements: Sequence[Statement]) -> list[list[StoredRow]]:
@@ -66,26 +66,27 @@ class LocalDriver(Driver):
 
     def close(self) -> None:
         self._closed = True
-        close_links(self._thread)
+        close_links(self._pool)
 
     def seeker(self, sql: Callable[[], str], table: Table) -> Seeker:
-        text, thread, several = sql(), self._thread, table.width > 1
-        binary = _binary(table.columns[:1])
+        text, pool, several = sql(), self._pool, table.width > 1
+        large, small, binary = pool.large, pool.small, _binary(table.columns[:1])
 
         def seek(key: StoredKey, height: int) -> StoredRow | None:
+            # `Pool.for_reading` without its call, and with no connection to open.
             args = (*key, height) if several else (bytearray(key) if binary else key, height)
             try:
-                link = thread.link
+                stack = None if get_ident() == pool.writing_thread else large or small
+                link: Any = pool.writer if stack is None else stack.pop()
                 with link.lock:
                     row: StoredRow | None = link.cursor.execute(text, args).fetchone()
-                    return row
-            except (AttributeError, sqlite3.Error):
+            except (IndexError, sqlite3.Error):
                 return None
+            if stack is not None:
+                stack.append(link)
+            return row
 
         return seek
-
-    def worker(self) -> Worker:
-        return AiosqliteWorker(lambda: self._patiently(self._link).connection)
 
     def size(self) -> int:
         size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
@@ -95,7 +96,7 @@ class LocalDriver(Driver):
         from state_store_sqlite.engine import local_engine  # only the query tier needs it
 
         return local_engine(
-            lambda: Link(self._thread, lambda: self._connect("ro", self._options.timeout))
+            lambda: Link(self._pool, lambda: self._connect("ro", self._options.timeout))
         )
 
     def _connect(self, mode: str, timeout: float = _BUSY_SECONDS) -> sqlite3.Connection:
@@ -116,55 +117,67 @@ class LocalDriver(Driver):
             cached_statements=1024,
         )
 
-    def _link(self, create: bool = False) -> Link:
-        link: Link | None = getattr(self._thread, "link", None)
-        if link is None or link.closed:
-            mode = "ro" if self._options.read_only else "rwc" if create else "rw"
-            link = Link(self._thread, lambda: self._connect(mode))
-            with link.lock:
-                link.cursor.executescript(_PRAGMAS)
-                link.files = Files(self.path)
-                link.files.check_whole(link.cursor.execute("PRAGMA page_size").fetchall()[0][0])
-            self._thread.link = link
+    def _open_link(self, cache_kib: int, create: bool) -> Link:
+        mode = "ro" if self._options.read_only else "rwc" if create else "rw"
+        link = Link(self._pool, lambda: self._connect(mode))
+        with link.lock:
+            link.cursor.executescript(f"{_PRAGMAS} PRAGMA cache_size = -{cache_kib}")
+            link.files = Files(self.path)
+            link.files.check_whole(link.cursor.execute("PRAGMA page_size").fetchall()[0][0])
         return link
 
+    def _begin(self, link: Link) -> None:
+        self._pool.writing_thread = get_ident()
+        link.cursor.execute("BEGIN IMMEDIATE")
+        ((version,),) = link.cursor.execute("PRAGMA schema_version").fetchall()
+        if version != link.schema_version:
+            ignore_statistics(link.cursor)
+            link.schema_version = version
+
     def _transaction(self) -> Generator[None, None, None]:
-        """Holds this thread's link, in a write transaction, until it is closed."""
-        link = self._link()
+        """Holds the writer's link, in a write transaction, until it is closed."""
+        link = self._pool.for_writing()
         with link.lock:
             try:
-                link.cursor.execute("BEGIN IMMEDIATE")
+                self._begin(link)
                 yield
             finally:
                 if not link.closed:
                     link.connection.rollback()
 
     def _read(self, statements: Sequence[Statement]) -> list[list[StoredRow]]:
-        link = self._link()
+        link, stack = self._pool.for_reading()
         with link.lock:
             cursor = link.cursor
             link.files.check_database()
             if len(statements) == 1 or link.connection.in_transaction:
-                return [self._run(cursor, statement) for statement in statements]
-            try:
-                cursor.execute("BEGIN")
-                return [self._run(cursor, statement) for statement in statements]
-            finally:
-                link.connection.rollback()
+                found = [self._run(cursor, statement) for statement in statements]
+            else:
+                try:
+                    cursor.execute("BEGIN")
+                    found = [self._run(cursor, statement) for statement in statements]
+                finally:
+                    link.connection.rollback()
+        if stack is not None:
+            stack.append(link)
+        return found
 
     def _write(self, guard: Statement | None, statements: Sequence[Statement]) -> bool:
-        link = self._link(create=guard is None)
+        link = self._pool.for_writing(create=guard is None)
         with link.lock:
             cursor, connection = link.cursor, link.connection
             try:
                 if not connection.in_transaction:
                     if guard is None:
                         _use_wal(cursor)
-                    cursor.execute("BEGIN IMMEDIATE")
+                    self._begin(link)
                 if guard and not cursor.execute(guard.sql, guard.args).rowcount:
                     return False
                 for statement in statements:
-                    self._run(cursor, statement)
+                    if statement.sql.lstrip().startswith(("CREATE", "DROP")):
+                        _run_on_disk(cursor, statement.sql)
+                    else:
+                        self._run(cursor, statement)
                 link.files.check_all()
                 cursor.execute("COMMIT")
                 return True
@@ -234,6 +247,15 @@ def _use_wal(cursor: sqlite3.Cursor) -> None:
         # Or a kill in the switch would leave a journal, which read-only handles cannot roll back.
         cursor.execute("PRAGMA journal_mode = MEMORY").fetchall()
     cursor.execute("PRAGMA journal_mode = WAL").fetchall()
+
+
+def _run_on_disk(cursor: sqlite3.Cursor, sql: str) -> None:
+    """Run a statement whose scratch data, such as the sort for an index, grows with its table."""
+    cursor.execute("PRAGMA temp_store = FILE")
+    try:
+        cursor.execute(sql)
+    finally:
+        cursor.execute("PRAGMA temp_store = MEMORY")
 
 
 def _entered(steps: Generator[None, None, None]) -> AbstractContextManager[object]:

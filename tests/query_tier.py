@@ -1,9 +1,11 @@
 """What the query tier does on every SQL backend. A backend's tests subclass `QueryTierCases`."""
 
 import asyncio
+import multiprocessing
 from datetime import UTC, datetime
 from decimal import Decimal
 from enum import Enum
+from uuid import uuid4
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,7 @@ from state_store import (
     Block,
     BlockNotCoveredError,
     BlockNotRetainedError,
+    ClosedError,
     Delete,
     Entity,
     Event,
@@ -25,6 +28,8 @@ from state_store import (
     Json,
     Key,
     NoSuchBlockError,
+    NotMigratedError,
+    SchemaMismatchError,
     StateStoreError,
     UInt256,
     connect,
@@ -180,6 +185,116 @@ class QueryTierCases:
         ):
             with store.engine.connect() as connection, pytest.raises(InvalidValueError):
                 connection.execute(sa.select(wrong).select_from(t))
+
+    @pytest.mark.parametrize("name", ["change", "holder", "price", "due", "status", "notes"])
+    def test_a_column_that_is_neither_true_nor_false_is_refused_as_a_condition(self, store, name):
+        t, other = store.table(Claim), store.table(Balance)
+        column, orders = t.c[name], sa.select(t.c.order)
+        for wrong in (
+            orders.where(column),
+            orders.where(~column),
+            orders.where(sa.and_(t.c.open, column)),
+            orders.where(sa.or_(t.c.open, column.label("named"))),
+            orders.where(column.is_(True)),
+            orders.where(sa.exists().select_from(other).where(column)),
+            orders.group_by(t.c.order).having(sa.func.max(column)),
+            orders.join(other, column),
+            orders.join(other, column).with_only_columns(t.c.open),
+            orders.select_from(t.outerjoin(other, column)),
+            sa.select(sa.case((column, 1), else_=0)),
+            sa.select(sa.func.count().filter(column)),
+            sa.select(sa.not_(column)),
+        ):
+            with store.engine.connect() as connection, pytest.raises(InvalidValueError):
+                connection.execute(wrong)
+        with pytest.raises(InvalidValueError, match=f"claim.{name} is not a boolean"):
+            store.query_current(Claim, store.columns(Claim)[name])
+
+    def test_a_number_is_not_asked_whether_it_is_true(self, store):
+        c = store.columns(Claim)
+        with pytest.raises(InvalidValueError, match="order is not a boolean"):
+            store.query_current(Claim, c.order.is_(True))
+        assert len(store.query_current(Claim, c.open.is_(True))) == 2
+        assert len(store.query_current(Claim, ~c.status.op("=")(Status.PENDING))) == 2
+
+    def test_an_unfinished_result_keeps_its_rows_and_holds_back_no_other_query(self, store):
+        store.apply_block(Block(3001), [Payment(index=n, value=n) for n in range(500)])
+        with store.engine.connect() as connection:
+            result = connection.execute(sa.select(store.table(Payment)))
+            first = result.fetchmany(2)
+            store.apply_block(Block(3002), [Payment(index=0, value=1)])
+            assert len(connection.execute(sa.select(store.table(Payment))).all()) == 503
+        assert len(store.query_current(Payment)) == 503
+        assert len(first + result.fetchall()) == 502
+
+    @pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+    def test_a_result_outlives_a_fork_and_a_close_but_the_engine_does_not(self, store):
+        select = sa.select(store.table(Balance))
+        with store.engine.connect() as connection:
+            result = connection.execute(select)
+            first = result.fetchmany(2)
+            child = multiprocessing.get_context("fork").Process(target=int)
+            child.start()
+            child.join()
+            assert len(connection.execute(select).all()) == 10
+            store.close()
+            assert len(first + result.fetchall()) == 10
+            with pytest.raises(ClosedError):
+                connection.execute(select)
+
+    def test_a_query_that_is_tried_again_after_a_reorg_reads_the_new_branch(self, store):
+        def reorg(*_):
+            store.revert_to(2000)
+            store.apply_block(Block(3000, "0x33"), [Balance(holder=holder(1), amount=1)])
+
+        amount = store.columns(Balance).amount
+        sa.event.listen(store.engine, "after_cursor_execute", reorg, once=True)
+        with pytest.raises(NoSuchBlockError) as refusal:  # which keeps that statement's result
+            store.query_as_of(Balance, 3000, order_by=amount)
+        assert store.query_as_of(Balance, "0x33", order_by=amount)[0].amount == 1
+        assert refusal.value.reason == "reverted"
+
+    def test_queries_refuse_a_store_that_was_dropped_or_made_again(self, store, backend):
+        table = store.table(Balance)
+        reads = (lambda: store.query_current(Balance), lambda: pd.read_sql(table, store.engine))
+        with connect(backend.url, TABLES, **backend.options) as other:
+            other.drop()
+            for read in reads:
+                with pytest.raises(NotMigratedError):
+                    read()
+            other.migrate()
+            for read in reads:
+                with pytest.raises(SchemaMismatchError, match="made again"):
+                    read()
+
+    def test_two_namespaces_join_and_each_keeps_to_its_own_branch(self, store, backend):
+        options = {**backend.options, "namespace": uuid4().hex[:12]}
+        with connect(backend.url, [Balance], **options) as other:
+            other.migrate()
+            other.apply_block(Block(5000), [Balance(holder=holder(0), amount=1)])
+            ours, theirs = store.table(Balance, 1000), other.table(Balance, 5000)
+            joined = sa.select(ours.c.amount, theirs.c.amount).join_from(
+                ours, theirs, ours.c.holder == theirs.c.holder
+            )
+            with store.engine.connect() as connection:
+                assert connection.execute(joined).all() == [(9, 1)]
+                with pytest.raises(InvalidValueError, match="encoded"):
+                    connection.execute(sa.select(theirs.c.label).where(sa.text("amount > 0")))
+                other.revert_to(4999)
+                with pytest.raises(NoSuchBlockError):
+                    connection.execute(joined)
+            other.drop()
+
+    def test_a_table_of_another_database_is_refused(self, store, backend, tmp_path):
+        namespace = backend.options.get("namespace")
+        with connect(tmp_path / "other.db", [Balance], namespace=namespace) as other:
+            other.migrate()
+            for table, engine in (
+                (other.table(Balance), store.engine),
+                (store.table(Balance, 1000), other.engine),
+            ):
+                with pytest.raises(InvalidValueError, match="another database"):
+                    pd.read_sql(table, engine)
 
     def test_text_cannot_reach_an_encoded_column_by_another_name(self, store, backend):
         t, name = store.table(Balance), stored_name(backend.options.get("namespace"), "balance")

@@ -23,7 +23,7 @@ from state_store import (
     connect,
     connect_async,
 )
-from tests.wire import HARMLESS_SCAN, Wire, plan_of, raw
+from tests.wire import Wire, raw
 
 
 class Single(Entity):
@@ -109,6 +109,10 @@ def test_a_block_and_its_cursor_are_one_transaction(store, wire, entity):
         assert any(re.match(rf'INSERT INTO "?{table}\b', text) for text in writes)
 
 
+#: A statement may walk the values that it was handed, and the head, which is one row.
+HARMLESS_SCAN = re.compile(
+    r"SCAN (given|state___head|(\d+ )?CONSTANT ROWS?|\d+-ROW VALUES CLAUSE|\(subquery-\d+\))$"
+)
 PRIMARY, LIVE = "PRIMARY KEY", "_live"
 VERBS = {
     "get_current": (lambda s, e: s.get_current(e, key(e, 3)), PRIMARY),
@@ -132,11 +136,11 @@ VERBS = {
 
 
 @pytest.mark.parametrize("verb", VERBS)
-def test_a_verb_uses_its_index_with_no_scan_or_sort(store, wire, path, entity, verb):
+def test_a_verb_uses_its_index_with_no_scan_or_sort(store, wire, entity, verb):
     run, index = VERBS[verb]
-    with wire.listen() as heard:
+    with wire.listen():
         run(store, entity)
-    plan = plan_of(path, heard)
+    plan = wire.plan
     for step, sql in plan:
         assert not re.search("TEMP B-TREE|AUTOMATIC", step), sql
         # A first page has no bound to seek to: it reads an index from one end, up to its limit.
@@ -150,11 +154,11 @@ def test_a_verb_uses_its_index_with_no_scan_or_sort(store, wire, path, entity, v
         assert all(whole_key in step for step in ours), ours
 
 
-def test_a_point_read_seeks_by_the_whole_key_and_the_height(store, wire, path, entity):
-    with wire.listen() as heard:
+def test_a_point_read_seeks_by_the_whole_key_and_the_height(store, wire, entity):
+    with wire.listen():
         store.get_as_of(entity, key(entity, 3), 15)
     bounds = "owner=? AND id=? AND _lower<?" if entity is Composite else "id=? AND _lower<?"
-    assert any(f"USING PRIMARY KEY ({bounds})" in step for step, _ in plan_of(path, heard))
+    assert any(f"USING PRIMARY KEY ({bounds})" in step for step, _ in wire.plan)
 
 
 def test_reverting_five_rows_is_the_same_work_with_ten_thousand_versions_or_a_million(
@@ -167,7 +171,7 @@ def test_reverting_five_rows_is_the_same_work_with_ten_thousand_versions_or_a_mi
             store.apply_blocks((Block(n), rows) for n in range(1, tip + 1))
             store.apply_block(Block(tip + 1), rows[:5])
         with connect(tmp_path / f"{versions}.db", [Single]) as store:
-            store.tip()
+            store.write_cursor(Cursor("sync", "1"))  # opens the connection that writes
             with wire.count() as steps:
                 assert store.revert_to(tip).writes == {"single": 5}
             return len(steps)

@@ -1,7 +1,7 @@
 """SQLite seeks on the whole key, whatever its version, the key's types and the statistics.
 
 Planners differ between versions, so CI runs this file on each SQLite that it has. It needs only
-pytest and the core dependencies.
+pytest and the core dependencies, and runs with `--noconftest`.
 """
 
 import re
@@ -21,7 +21,7 @@ from state_store import (
     UInt256,
     connect,
 )
-from tests.wire import Wire, plan_of, raw
+from tests.wire import Wire, raw
 
 #: Each type that a key can have, and its nth value.
 TYPES = {
@@ -43,9 +43,6 @@ ROWS = 2000
 FEW, MANY = range(7, 9), range(100, 164)
 #: Walking the table takes at least three steps for each row, which is far more than these allow.
 STEPS_TO_A_CALL, STEPS_TO_A_KEY = 2000, 600
-#: A DELETE of many keys has to say IN. Where statistics show that the first column alone leaves
-#: only a few rows, SQLite seeks no further than that, and no hint overrules it.
-DELETING = {"rewrite", "revert", "prune", "delete records"}
 
 
 class Tables:
@@ -92,7 +89,7 @@ def fill(path, tables, analyzed):
         analyze(path)
 
 
-def calls(store, tables, numbers, tip):
+def calls(store, reader, tables, numbers, tip):
     """Between them these run every statement that takes a key. They add three blocks."""
     entity, record, keys = tables.entity, tables.record, [tables.key(n) for n in numbers]
     first, second, third = Block(tip + 1), Block(tip + 2), Block(tip + 3)
@@ -104,41 +101,52 @@ def calls(store, tables, numbers, tip):
         "apply again": lambda: store.apply_blocks(
             (block, tables.rows(numbers, 3)) for block in (second, third)
         ),
-        "get_current": lambda: [store.get_current(entity, key) for key in keys],
-        "get_as_of": lambda: [store.get_as_of(entity, key, second.number) for key in keys],
-        "get_many": lambda: store.get_many(entity, keys, second.number),
-        "history": lambda: list(store.history(entity, keys[0])),
-        "diff": lambda: list(store.diff(entity, second.number, third.number)),
-        "list_current": lambda: store.list_current(entity, after=keys[0], limit=2),
-        "list_as_of": lambda: store.list_as_of(entity, second.number, after=keys[0], limit=2),
+        "get_current": lambda: [reader.get_current(entity, key) for key in keys],
+        "get_as_of": lambda: [reader.get_as_of(entity, key, second.number) for key in keys],
+        "get_many": lambda: reader.get_many(entity, keys, second.number),
+        "history": lambda: list(reader.history(entity, keys[0])),
+        "diff": lambda: list(reader.diff(entity, second.number, third.number)),
+        "list_current": lambda: reader.list_current(entity, after=keys[0], limit=2),
+        "list_as_of": lambda: reader.list_as_of(entity, second.number, after=keys[0], limit=2),
         "prune": lambda: store.prune(),
         "upsert records": lambda: store.upsert_rows(tables.rows(numbers, 1, record)),
-        "get records": lambda: store.get_many(record, keys),
+        "get records": lambda: reader.get_many(record, keys),
         "delete records": lambda: store.delete_rows(record, keys),
     }
 
 
 @pytest.mark.parametrize("analyzed", ["never", "when full", "at two rows", "at thirty rows"])
 @pytest.mark.parametrize("key", KEYS)
-def test_every_statement_seeks_on_the_whole_key(monkeypatch, path, key, analyzed):
-    tables = Tables(key)
+def test_every_statement_seeks_on_the_whole_key(monkeypatch, tmp_path, key, analyzed):
+    path, tables = tmp_path / "state.db", Tables(key)
     fill(path, tables, analyzed)
     wire = Wire(monkeypatch)
     equalities = " AND ".join(rf"{name}=\?" for name in tables.types)
     whole_key = re.compile(rf"SEARCH .*\((rowid=\?|{equalities})")
-    with connect(path, [tables.entity, tables.record], retention=1, finality_depth=1) as store:
+    declared = [tables.entity, tables.record]
+    with (
+        connect(path, declared, retention=1, finality_depth=1) as store,
+        connect(path, declared, read_only=True) as reader,
+    ):
         store.apply_blocks([(Block(3), []), (Block(4), [])])
         store.prune()  # or the first one below would have the whole table to look at
         for numbers in FEW, MANY:
-            for name, call in calls(store, tables, numbers, store.tip()).items():
-                with wire.listen() as heard, wire.count() as steps:
+            for name, call in calls(store, reader, tables, numbers, store.tip()).items():
+                with wire.listen(), wire.count() as steps:
                     call()
-                if analyzed.startswith("at") and name in DELETING:
-                    continue
                 assert 0 < len(steps) < STEPS_TO_A_CALL + STEPS_TO_A_KEY * len(numbers), name
-                for step, sql in plan_of(path, heard):
+                for step, sql in wire.plan:
                     # A page starts after a key, so only the count of steps speaks for it.
                     if re.search(r"\b(state__(holding|note)|near|held)\b", step):
                         assert whole_key.match(step) or name.startswith("list"), (name, step, sql)
             found = store.get_many(tables.entity, map(tables.key, numbers))
             assert found == tables.rows(numbers, 3)
+
+
+def test_a_users_statistics_stay_in_the_file_for_their_own_queries(tmp_path):
+    path, tables = tmp_path / "state.db", Tables("int-Address")
+    fill(path, tables, "when full")
+    with raw(path) as db, connect(path, [tables.entity]) as store:
+        statistics = db.execute("SELECT * FROM sqlite_stat1").fetchall()
+        store.apply_block(Block(3), tables.rows(FEW))
+        assert db.execute("SELECT * FROM sqlite_stat1").fetchall() == statistics != []

@@ -1,13 +1,7 @@
 """Watching what a store asks of SQLite: its connections, statements, plans and work."""
 
-import re
 import sqlite3
 from contextlib import closing, contextmanager, suppress
-
-#: A statement may walk the values that it was handed, and the head, which is one row.
-HARMLESS_SCAN = re.compile(
-    r"SCAN (given|state___head|(\d+ )?CONSTANT ROWS?|\d+-ROW VALUES CLAUSE|\(subquery-\d+\))$"
-)
 
 
 class Wire:
@@ -16,12 +10,17 @@ class Wire:
     def __init__(self, monkeypatch):
         self.connections = []
         self.heard = None
+        #: The plan's steps for each statement heard, as its own connection planned it.
+        self.plan = []
         wire, real_connect = self, sqlite3.connect
 
         class Recording(sqlite3.Cursor):
             def execute(self, sql, args=()):
                 if wire.heard is not None:
                     wire.heard.append((sql, tuple(args)))
+                    if sql.startswith(("SELECT", "INSERT", "UPDATE", "DELETE", "WITH")):
+                        steps = super().execute(f"EXPLAIN QUERY PLAN {sql}", args)
+                        wire.plan += [(step[3], sql) for step in steps]
                 return super().execute(sql, args)
 
         class Connection(sqlite3.Connection):
@@ -37,6 +36,7 @@ class Wire:
     @contextmanager
     def listen(self):
         self.heard = heard = []
+        self.plan = []
         try:
             yield heard
         finally:
@@ -60,14 +60,3 @@ class Wire:
 
 def raw(path):
     return closing(sqlite3.Connection(path, isolation_level=None))
-
-
-def plan_of(path, heard):
-    """Each step of the plan of each statement, with the statement."""
-    with raw(path) as db:
-        return [
-            (step[3], sql)
-            for sql, args in heard
-            if sql.startswith(("SELECT", "INSERT", "UPDATE", "DELETE", "WITH"))
-            for step in db.execute(f"EXPLAIN QUERY PLAN {sql}", args)
-        ]

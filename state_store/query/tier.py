@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from enum import Enum
 from functools import cache
 from typing import Any, TypeAlias
@@ -16,10 +17,11 @@ from state_store.errors import (
     BackendError,
     ConfigurationError,
     InvalidValueError,
+    NotMigratedError,
     StateStoreError,
     show,
 )
-from state_store.query import exactness
+from state_store.query import conditions, exactness
 from state_store.query.types import ENCODED, column_type
 from state_store.rules.points import CURRENT
 from state_store.rules.references import Pin, locate
@@ -49,6 +51,13 @@ class _Height(sa.TypeDecorator[int]):
         return int(value)
 
 
+class _StoredTable(sa.TableClause):
+    """A table that knows the handle that described it."""
+
+    inherit_cache = True
+    tier: QueryTier
+
+
 class _Rows(sa.Subquery):
     """A subquery that can also be run as it is, as in `read_sql(store.table(E), store.engine)`."""
 
@@ -66,6 +75,7 @@ class QueryTier:
                 f"the {backend.name} backend has no SQL; use list_current, scan or at(...).to_arrow"
             )
         self._session = session
+        self._backend = backend
         self._statements = backend.statements
         self._typed = cache(self._describe)
         self._current = cache(lambda codec: self._rows_at(codec, CURRENT))
@@ -73,8 +83,8 @@ class QueryTier:
         self._sums = bool(self.engine.get_execution_options().get(EXACT_SUMS, True))
         sa.event.listen(self.engine, "before_execute", self._check_statement)
         sa.event.listen(self.engine, "before_cursor_execute", self._check_raw_text, retval=True)
-        sa.event.listen(self.engine, "after_execute", self._check_pins)
-        sa.event.listen(self.engine, "handle_error", _translate)
+        sa.event.listen(self.engine, "after_execute", self._check_stores)
+        sa.event.listen(self.engine, "handle_error", self._translate)
 
     def columns(self, entity: type[Row]) -> Any:
         return self._current(self._session.codec(entity)).c
@@ -137,7 +147,9 @@ class QueryTier:
             )
             for column in codec.table.columns
         ]
-        return sa.table(stored_name(self._statements.namespace, codec.name), *columns)
+        table = _StoredTable(stored_name(self._statements.namespace, codec.name), *columns)
+        table.tier = self
+        return table
 
     def _rows_at(self, codec: Codec, at: object) -> sa.Subquery:
         rows = self._select(codec, at).subquery()
@@ -175,6 +187,13 @@ class QueryTier:
     def _check_statement(self, connection: sa.Connection, statement: Any, *_: object) -> None:
         self._session.check_open()
         nodes = list(exactness.walk(statement))
+        others = _tiers_of(nodes) - {self}
+        for other in others:
+            self._check_same_database(other)
+
+        def encoded_columns(named: set[str]) -> list[str]:
+            return [name for tier in (self, *others) for name in tier._encoded_columns(named)]
+
         named = {node.name.lower() for node in nodes if isinstance(node, sa.TableClause)}
         for node in nodes:
             if isinstance(node, sa.TextClause):
@@ -182,10 +201,33 @@ class QueryTier:
             elif isinstance(node, sa.TableClause):
                 # A table that was reflected or described by hand has none of our types.
                 untyped = [c.name for c in node.c if not hasattr(c.type, "family")]
-                exactness.check_text(" ".join(untyped), self._encoded_columns({node.name.lower()}))
-        encoded = self._encoded_columns(named) + exactness.encoded_labels(nodes)
+                exactness.check_text(" ".join(untyped), encoded_columns({node.name.lower()}))
+        encoded = encoded_columns(named) + exactness.encoded_labels(nodes)
         for node in nodes:
             exactness.check(node, encoded, self._sums)
+            conditions.check(node)
+
+    def _check_same_database(self, other: QueryTier) -> None:
+        """Refuse another handle's tables, unless this handle's database holds that very store.
+
+        One database has many URLs. So this reads that store's head here, between two reads of it
+        through its own handle: it must be one of those, or from a commit in between.
+        """
+        if other._session.closed:
+            raise InvalidValueError(
+                "the statement has a table of a handle that is closed; take it from an open one"
+            )
+        if other._backend.name == self._backend.name:
+            before = other._backend.read(None, ())
+            with suppress(NotMigratedError):
+                here = SqlStorage(self._backend.driver, other._statements).read(None, ())
+                after = other._backend.read(None, ())
+                if here in (before, after) or before.revision < here.revision < after.revision:
+                    return
+        raise InvalidValueError(
+            "the statement has a table of a store in another database; run it on that store's "
+            "engine, or keep both stores as namespaces of one database"
+        )
 
     def _check_raw_text(
         self, connection: object, cursor: object, text: str, args: Any, context: Any, many: bool
@@ -196,14 +238,33 @@ class QueryTier:
             return text, {name: _plain(value) for name, value in args.items()}
         return text, args if many else tuple(map(_plain, args))
 
-    def _check_pins(self, connection: sa.Connection, statement: Any, *_: object) -> None:
-        """A block that stands after the statement took its snapshot stood in that snapshot too."""
+    def _check_stores(self, connection: sa.Connection, statement: Any, *_: object) -> None:
+        """A store or a block that stands after a statement took its snapshot stood in it too."""
         if isinstance(statement, sa.ClauseElement):
-            binds = (n for n in exactness.walk(statement) if isinstance(n, sa.BindParameter))
-            if pinned := [bind.value for bind in binds if isinstance(bind.value, _Pinned)]:
-                head = self._session.fresh()
-                for height in pinned:
-                    height.pin.check(head, height.codec)
+            nodes = list(exactness.walk(statement))
+            heads = {tier._session: tier._session.fresh() for tier in _tiers_of(nodes)}
+            for node in nodes:
+                if isinstance(node, sa.BindParameter) and isinstance(height := node.value, _Pinned):
+                    height.pin.check(heads[height.pin.session], height.codec)
+
+    def _translate(self, context: sa.engine.ExceptionContext) -> BaseException | None:
+        error = context.original_exception
+        if context.is_pre_ping:
+            return None  # the pool replaces the connection
+        if isinstance(error, StateStoreError) or not isinstance(error, Exception):
+            return error
+        if not context.is_disconnect:
+            try:
+                self._session.fresh()  # the cause may be that the store is closed, gone or another
+            except BackendError:
+                pass
+            except StateStoreError as cause:
+                return cause
+        return BackendError(f"the query failed: {error}", retryable=context.is_disconnect)
+
+
+def _tiers_of(nodes: Iterable[Any]) -> set[QueryTier]:
+    return {node.tier for node in nodes if isinstance(node, _StoredTable)}
 
 
 def _clause(clause: object) -> Any:
@@ -217,12 +278,3 @@ def _clause(clause: object) -> Any:
 def _plain(value: Any) -> Any:
     """Drivers would bind a NumPy number as its bytes, and an enum's member by its name."""
     return value.value if isinstance(value, Enum) else unboxed(value)
-
-
-def _translate(context: sa.engine.ExceptionContext) -> BaseException | None:
-    error = context.original_exception
-    if context.is_pre_ping:
-        return None  # the pool replaces the connection
-    if isinstance(error, StateStoreError) or not isinstance(error, Exception):
-        return error
-    return BackendError(f"the query failed: {error}", retryable=context.is_disconnect)
