@@ -128,6 +128,7 @@ SAVED = {
     ),
     "graphql edges": json.dumps({"data": {"all": {"edges": [{"node": it} for it in LINES]}}}),
     "json lines": "\ufeff" + "\r\n\r\n".join(map(json.dumps, reversed(LINES))),
+    "json lines ended by CR": "\r".join(map(json.dumps, LINES)),
     "json array": json.dumps(LINES, indent=2),
 }
 

@@ -344,3 +344,25 @@ def test_ctrl_c_during_a_sort_is_raised_and_leaves_the_job_to_resume(jobs, file,
     signal.signal(signal.SIGINT, before)
     jobs.load(Counter, file)
     assert [job.state for job in jobs.list()] == ["done"]
+
+
+def test_an_interrupted_job_resumes_with_its_set_values(store, jobs, file):
+    def interrupt(job):
+        if job.loaded:
+            raise KeyboardInterrupt
+
+    file.write_text("id\n" + "\n".join(map(str, range(100))))
+    with pytest.raises(KeyboardInterrupt):
+        jobs.load(Setting, file, values={"value": 255}, progress=interrupt)
+    (left,) = jobs.list()
+    assert 0 < left.loaded < 100
+    assert jobs.load(Setting, file, values={"value": 255}).id == left.id
+    assert [row.value for row in store.scan(Setting)] == [255] * 100
+
+
+def test_the_command_sets_values_and_counts_removed_logs(store, path, file):
+    file.write_text("block_number,log_index,id,removed\n1,0,1,false\n1,1,2,true\n")
+    command = [sys.executable, "-m", "state_store.cli", "import", path, "counter", file]
+    said = subprocess.check_output([*command, "--set", "value=0xff"], text=True)
+    assert "Left out 1 row of removed logs." in said
+    assert list(store.scan(Counter)) == [Counter(id=1, value=255)]

@@ -143,7 +143,7 @@ class _Json(Source):
         self._path = path
         line = next(self._lines(), (0, b""))[1]
         #: Whether objects are not each on a line of their own.
-        self._whole = not (line.startswith(b"{") and line.endswith(b"}"))
+        self._whole = b"\r" in line or not (line.startswith(b"{") and line.endswith(b"}"))
         first = next(self._documents(), None)
         self._replies = first is not None and replies.is_reply(first[1], matcher)
 
