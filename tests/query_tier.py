@@ -322,8 +322,9 @@ class QueryTierCases:
         t = store.table(Claim, 1000)
         odd = sa.case((t.c.order == 1, t.c.order + 2**53))
         assert list(pd.read_sql(sa.select(odd), store.engine).iloc[:, 0].dropna()) == [2**53 + 1]
-        with pytest.raises(BackendError):
-            pd.read_sql(sa.select(t.c.order * 2**62 * 4), store.engine)
+        for overflowing in t.c.order * 2**62 * 4, 2**62 * t.c.order * 4:
+            with pytest.raises(BackendError):
+                pd.read_sql(sa.select(overflowing), store.engine)
 
     def test_a_sum_is_exact_or_refused(self, store):
         balances, claims = store.table(Balance, 1000), store.table(Claim, 1000)

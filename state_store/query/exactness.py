@@ -111,7 +111,7 @@ def _passes_on(node: sa.ColumnElement[Any]) -> bool:
         return node.operator in (None, operators.distinct_op, operators.exists, operators.inv)
     if isinstance(node, elements.ExpressionClauseList):
         return node.operator in (operators.and_, operators.or_, operators.comma_op)
-    return isinstance(node, (*_WRAPPERS, elements._label_reference))
+    return isinstance(node, _WRAPPERS) or node.__visit_name__ == "label_reference"
 
 
 def _check_function(call: FunctionElement[Any], sums: bool) -> None:

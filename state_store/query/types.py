@@ -8,7 +8,6 @@ from types import FrameType
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.sql import operators
 
 from state_store.errors import BackendError, InvalidValueError
 from state_store.sql.dialect import Dialect, Native
@@ -47,14 +46,18 @@ class Integer(sa.TypeDecorator[int]):
     cache_ok = True
 
     class Comparator(sa.TypeDecorator.Comparator[int], sa.Integer.Comparator[int]):
-        def _adapt_expression(self, op: Any, other: Any) -> tuple[Any, Any]:
-            """Integer arithmetic keeps this type, and so its checks."""
-            both = isinstance(other.type, Integer | sa.Integer) and op is not operators.truediv
-            return (
-                (op, self.type)
-                if both
-                else sa.Integer.Comparator(sa.literal(0))._adapt_expression(op, other)
-            )
+        """Integer arithmetic keeps this type, and so its checks."""
+
+        def operate(self, op: Any, *other: Any, **keywords: Any) -> Any:
+            return self._retyped(super().operate(op, *other, **keywords))
+
+        def reverse_operate(self, op: Any, other: Any, **keywords: Any) -> Any:
+            return self._retyped(super().reverse_operate(op, other, **keywords))
+
+        def _retyped(self, expression: Any) -> Any:
+            if isinstance(expression.type, sa.Integer):
+                expression.type = self.type
+            return expression
 
     comparator_factory = Comparator
 
