@@ -6,7 +6,7 @@ MAX_FIELDS = 200
 MAX_KEY_COLUMNS = 8
 #: A whole key, or one indexed value. PostgreSQL's index entries hold about 2,700 bytes.
 MAX_KEY_BYTES = 1024
-#: Any other value. libSQL servers take 5 MB an argument.
+#: Any other value. A libSQL row holds 5 MB in all.
 MAX_VALUE_BYTES = 4 * 2**20
 MAX_HASH_BYTES = 256
 MAX_DECIMAL_DIGITS = 1000

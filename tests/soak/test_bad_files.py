@@ -81,6 +81,10 @@ def run_out_of_space(path, rng, squeeze, rounds):
             if step.kind in KINDS[:4]:
                 with pytest.raises(BlockOrderError, match="failed to apply"):
                     store.apply_block(Block(step.heights[-1] + 1))
+            elif step.kind == "revert_to":
+                with pytest.raises(BlockOrderError, match="revert that did not happen"):
+                    store.apply_block(Block(step.heights[-1] + 1))
+                store.revert_to(store.tip())
             check(path, [advance(store, rng, expected, "apply_blocks")])
         path.unlink()
     return len(KINDS) * rounds

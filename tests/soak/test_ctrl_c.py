@@ -92,6 +92,8 @@ def interrupt_often(folder, rng, kind, quota):
                     writer.close()  # Ctrl-C ends the wait for a queue, and not its work
                 assert_unlocked(path)
                 expected = check(path, outcomes if caught else outcomes[-1:])
+                if caught and kind == "revert_to":
+                    store.revert_to(store.tip())  # or later blocks may be refused
                 expected = advance(store, rng, expected)
                 expected = other_thread.submit(advance, store, rng, expected).result()
         check(path, [expected])
