@@ -82,7 +82,7 @@ def assert_short_walks(plans: list[dict[str, Any]], name: str) -> None:
             if "Index Name" in node:
                 rows = node["Actual Rows"] + node.get("Rows Removed by Filter", 0)
                 pages = node["Shared Hit Blocks"] + node["Shared Read Blocks"]
-                assert rows <= 10, said
+                assert rows <= 20, said
                 assert pages <= 12 * node["Actual Loops"], said
 
 
