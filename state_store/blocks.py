@@ -156,6 +156,8 @@ def _timestamp(value: Any) -> int:
         if not (HEX_NUMBER.fullmatch(value) or (value.isascii() and value.isdigit())):
             raise ValueError("expected Unix seconds as decimal or 0x text")
         value = int(value, 10 if value.isdigit() else 16)
+    elif isinstance(value, float):
+        raise TypeError("expected an int; for a fraction of a second, give an aware datetime")
     seconds: int = INT.encode(value)
     if not 0 <= seconds <= _LAST_SECOND:
         raise ValueError("expected Unix seconds (not milliseconds) from 1970 to 9999")

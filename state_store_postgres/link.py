@@ -10,8 +10,10 @@ shown that the session belongs to this connection alone.
 
 from __future__ import annotations
 
+import os
 import selectors
 import time
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from hashlib import sha256
 from typing import Any, TypeVar
@@ -54,6 +56,8 @@ class Link(psycopg.Connection[Any]):
 
     def set_up(self, patience: float) -> None:
         """From now on, give the connection up after that many seconds of silence."""
+        _LINKS.add(self)
+        self._process = os.getpid()
         self._patience = patience
         self._names: dict[str, bytes] = {}
         self._rows = Transformer(self)
@@ -170,6 +174,10 @@ class Link(psycopg.Connection[Any]):
         if result.status != _DONE:
             raise error_from_result(result)
 
+    def rollback(self) -> None:
+        if self._process == os.getpid():  # a forked child leaves the transaction to its parent
+            super().rollback()
+
     def wait(self, gen: PQGen[T], *args: Any, **keywords: Any) -> T:
         """Bounds psycopg's own waits, which are those of the SQLAlchemy engine."""
         return super().wait(self._bounded(gen), *args, **keywords)
@@ -229,3 +237,19 @@ def _set(scope: str, settings: Mapping[str, str]) -> list[Command]:
 def _name(sql: str) -> bytes:
     """A name that means this statement and no other, in any session."""
     return sha256(sql.encode()).hexdigest()[:32].encode()
+
+
+_LINKS: weakref.WeakSet[Link] = weakref.WeakSet()
+
+
+def _leave_sockets_to_parent() -> None:
+    """Whatever a forked child sent on an inherited socket would reach its parent's session."""
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for link in _LINKS:
+        if not link.closed:
+            os.dup2(nowhere, link.pgconn.socket)
+    os.close(nowhere)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_sockets_to_parent)

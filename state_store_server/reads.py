@@ -42,7 +42,7 @@ class Reads:
         table, at = self._tables[request.table_id], optional_reference(request, "at")
         prefix = table.read_parts(request.prefix)
         paging: dict[str, Any] = {
-            "limit": _limit(request.limit),
+            "limit": min(_limit(request.limit), self._tables.most_rows(table)),
             "after": table.read_key(request.after) if request.after else None,
             "reverse": request.reverse,
         }

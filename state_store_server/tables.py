@@ -9,8 +9,9 @@ from typing import Any
 from state_store import Delete, Store
 from state_store.codec import codec_of
 from state_store.errors import InvalidValueError, show
+from state_store.rules.large_rows import PAGE
 from state_store_server.errors import LimitError, UnknownTableError
-from state_store_server.limits import MAX_WRITE_ROWS
+from state_store_server.limits import MAX_PAGE, MAX_WRITE_ROWS
 from state_store_server.proto import blockdb_pb2 as pb
 from state_store_server.values import read_column, read_value, read_values, write_value
 
@@ -115,6 +116,11 @@ class Tables(dict[str, Table]):
         if name in self._session.schema.stored:
             raise UnknownTableError(f"{name} was added after the server started; restart it")
         raise UnknownTableError(f"there is no table {show(name)}; there are {', '.join(self)}")
+
+    def most_rows(self, table: Table) -> int:
+        """How many of a table's rows a call may fetch, given how large they are."""
+        rows = self._session.page_rows(self._session.codec(table.cls))
+        return rows if rows < PAGE else MAX_PAGE
 
     def named(self, names: Iterable[str]) -> list[type[Any]] | None:
         """The classes of some tables, or None, which stands for all, if there are no names."""

@@ -10,7 +10,7 @@ from state_store.errors import ReadOnlyError
 from state_store.storage import StoredRow
 
 #: Runs SQL with its arguments, and gives the names of the columns and the rows.
-Select: TypeAlias = Callable[[str, Any], tuple[Sequence[str], Iterable[StoredRow]]]
+Select: TypeAlias = Callable[[str, Any], tuple[Sequence[str | None], Iterable[StoredRow]]]
 
 
 class Cursor:
@@ -22,10 +22,14 @@ class Cursor:
         self._rows: Iterator[StoredRow] = iter(())
         self.description: list[tuple[Any, ...]] | None = None
 
-    def execute(self, sql: str, args: Any = ()) -> None:
+    def execute(self, sql: str, args: Any = ()) -> Cursor:
         names, rows = self._select(sql, args)
         self._rows = iter(rows)
         self.description = [(name, *[None] * 6) for name in names] or None
+        return self
+
+    def __iter__(self) -> Iterator[StoredRow]:
+        return self._rows
 
     def executemany(self, sql: str, args: Any) -> None:
         raise ReadOnlyError("the store's engine only reads, so it takes one set of arguments")

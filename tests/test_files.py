@@ -589,3 +589,15 @@ def test_events_with_large_values_collapse_only_if_they_are_equal(tmp_path):
         file.write_text(f"block_number,n,a\n2,0,{'x' * 600}\n2,0,{'x' * 599}y\n")
         with pytest.raises(JobError, match="differ in a"):
             Jobs(store).load(table, file)
+
+
+def test_a_log_index_field_is_found_under_its_usual_names(store, load):
+    load(Transfer, "evt_block_number,evt_index,value\n5,3,7\n", first=0)
+    assert list(store.events(Transfer)) == [(Block(5), Transfer(log_index=3, value=7))]
+
+
+def test_a_nested_value_is_mapped_by_its_path(store, load):
+    row = {"logIndex": 3, "value": "7", "transaction": {"id": "0x01", "block": {"number": "5"}}}
+    reply = json.dumps({"data": {"transfers": [row]}})
+    load(Transfer, reply, first=0, mapping={"block_number": "transaction.block.number"})
+    assert list(store.events(Transfer)) == [(Block(5), Transfer(log_index=3, value=7))]

@@ -8,6 +8,7 @@ from datetime import timedelta
 import pytest
 
 from state_store import Block, Entity, Event, Key, Record, Series, connect, connect_async
+from state_store.cli import output
 from state_store_conformance.tap import Tap
 from tests.sample_store import NOON
 
@@ -123,3 +124,10 @@ def test_a_few_large_rows_leave_pages_as_long_as_ever():
         store.migrate()
         store.apply_block(Block(1), [Code(id=n, data=data(n)) for n in range(SMALL + 5)])
         assert tap.work(lambda: next(store.scan(Code)))[0] == 1000
+
+
+def test_the_command_prints_large_rows_a_few_at_a_time(monkeypatch):
+    written = []
+    monkeypatch.setattr(output, "write", lambda text, end="": written.append(len(text) // MB))
+    output.write_json_array("x" * MB for _ in range(20))
+    assert written == [4, 4, 4, 4, 4, 0]

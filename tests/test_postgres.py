@@ -26,6 +26,7 @@ from state_store import (
     ConfigurationError,
     Entity,
     Int256,
+    InvalidValueError,
     Json,
     Key,
     NotMigratedError,
@@ -376,3 +377,31 @@ def test_a_missing_driver_gives_the_install_command() -> None:
         f"state_store.connect('postgresql://{HOST}:{free_port()}/none')"
     )
     assert "pip install 'state-store[postgres]'" in done.stderr
+
+
+def test_a_table_at_a_block_is_refused_in_a_snapshot_that_may_be_older(postgres, namespace):
+    with filled(postgres.url, namespace) as store, store.engine.connect() as connection:
+        connection.execution_options(isolation_level="REPEATABLE READ")
+        assert len(connection.execute(sa.select(store.table(Account))).all()) == 1
+        with pytest.raises(InvalidValueError, match="REPEATABLE READ"):
+            connection.execute(sa.select(store.table(Account, 1)))
+
+
+FORK_IN_A_QUERY = """
+import os, sys
+import sqlalchemy as sa
+from state_store import connect
+
+store = connect(sys.argv[1], namespace=sys.argv[2])
+with store.engine.connect() as connection:
+    began = connection.scalar(sa.text("SELECT now()"))
+    if not os.fork():
+        sys.exit()
+    assert os.wait()[1] == 0
+    assert connection.scalar(sa.text("SELECT now()")) == began
+"""
+
+
+def test_a_forked_child_leaves_its_parents_transaction_alone(postgres, namespace):
+    filled(postgres.url, namespace).close()
+    subprocess.run([sys.executable, "-c", FORK_IN_A_QUERY, postgres.url, namespace], check=True)

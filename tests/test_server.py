@@ -301,6 +301,15 @@ def test_pages_are_limited_by_rows_and_by_bytes(server):
     assert outcome(server.reads.ListRows, request) == INVALID
 
 
+def test_a_page_of_large_rows_fetches_only_a_few(server):
+    for height in range(1, 21):
+        write = scores(**{f"large {height}": 1, f"a{height}": 1})
+        write["rows"][0]["fields"]["note"] = {"text": "x" * 2**21}
+        server.writes.ApplyBlock(block(height, write))
+    page = server.reads.ListRows(pb.ListRowsRequest(table_id="score", limit=20))
+    assert (len(page.rows), bool(page.next)) == (16, True)
+
+
 def test_a_message_or_a_write_over_the_limit_is_refused(server):
     huge = block(1, scores(**{"x" * limits.MAX_MESSAGE_BYTES: 1}))
     assert outcome(server.writes.ApplyBlock, huge)[0] == "RESOURCE_EXHAUSTED"

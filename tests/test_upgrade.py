@@ -12,7 +12,7 @@ from datetime import timedelta
 
 import pytest
 
-from state_store import BatchBounds, Block, Entity, ForkError, Key, connect
+from state_store import BatchBounds, Block, Entity, ForkError, InvalidValueError, Key, connect
 from state_store_conformance.tap import Tap
 from tests.processes import apart
 from tests.released import Release
@@ -162,8 +162,15 @@ def test_two_spellings_of_one_hash_at_two_heights_are_both_kept(old, path):
     blocks = "[(Block(1, '0x1'), []), (Block(2, '0x01'), [])]"
     old(f"with connect({str(path)!r}, []) as s: s.migrate(); s.apply_blocks({blocks})")
     with connect(path) as store:
-        store.migrate()
-        assert [block.hash for block in store.recent_blocks()] == ["0x01", "0x1"]
+        for step in "before", "after":
+            store.copy_to(path.with_name(step))
+            with connect(path.with_name(step)) as copy:
+                for each in store, copy:
+                    assert [block.hash for block in each.recent_blocks()] == ["0x01", "0x1"]
+                    assert list(map(each.resolve_block_number, ["0x1", "0x01"])) == [1, 2]
+                    with pytest.raises(InvalidValueError, match="blocks 1 and 2"):
+                        each.get_block("0x001")
+            store.migrate()
 
 
 def test_a_stream_with_fractions_resumes_over_blocks_that_lost_theirs(old, path):

@@ -9,17 +9,20 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from typing import TypeVar
 
 import typer
 
 from state_store.errors import ConfigurationError
 from state_store.results import Progress
 
+T = TypeVar("T")
+
 #: A table is laid out this many rows at a time, so that a long one starts at once.
 _ROWS = 1000
+_CHARACTERS = 4 * 2**20
 #: Where there is no terminal, one huge value would otherwise pad every line of its table.
 _WIDEST = 1000
 _GAP = "  "
@@ -66,10 +69,21 @@ def write_json(value: object) -> None:
     write(json.dumps(value))
 
 
+def _batches(rows: Iterable[T], length: Callable[[T], int]) -> Iterator[list[T]]:
+    some, characters = list[T](), 0
+    for row in rows:
+        some.append(row)
+        if len(some) == _ROWS or (characters := characters + length(row)) > _CHARACTERS:
+            yield some
+            some, characters = [], 0
+    if some:
+        yield some
+
+
 def write_json_array(items: Iterable[object]) -> None:
     """One array, in bounded memory. After an error it is left open, so it cannot pass as whole."""
     lines, lead = map(json.dumps, items), "["
-    while some := list(islice(lines, _ROWS)):
+    for some in _batches(lines, len):
         write(lead + ",\n ".join(some), end="")
         lead = ",\n "
     write("[]" if lead == "[" else "]")
@@ -99,7 +113,7 @@ def write_table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> None
         padded = (t + " " * (n - cell_len(t)) for t, n in zip(texts, widths, strict=True))
         return _GAP.join(padded).rstrip(" ")
 
-    while some := list(islice(cells, _ROWS)):
+    for some in _batches(cells, lambda row: sum(map(len, row))):
         needed = [max(map(cell_len, column)) for column in zip(header, *some, strict=True)]
         before, widths = widths, list(map(max, needed, widths or needed))
         if sum(widths) + len(_GAP) * (len(widths) - 1) > room:

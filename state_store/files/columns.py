@@ -79,6 +79,11 @@ class Matcher:
             if name in self._mapping:
                 raise InvalidValueError(f"{name} is both set and mapped; give one or the other")
 
+    @property
+    def nested(self) -> list[str]:
+        """The mapped columns that may be paths into a row's objects, like `transaction.id`."""
+        return [column for column in self._mapping.values() if "." in column]
+
     def familiar(self, names: Sequence[str]) -> int:
         """How many of these names mean something, which tells a header from a title."""
         words = [*self._codec.fields, *self._mapping.values(), *self._roles]
@@ -95,7 +100,7 @@ class Matcher:
         fields = {
             name: n
             for name in codec.fields
-            if (n := mapped[name] if name in mapped else _find(free, name)) is not None
+            if (n := mapped[name] if name in mapped else _find(free, *_names(name))) is not None
         }
         # A column that is mapped to another field is not a set field's, whatever its name.
         fields = {
@@ -173,6 +178,11 @@ class Matcher:
             if [names[other].strip() for other in ids].count(names[n].strip()) > 1:
                 raise InvalidValueError(f"two columns are named {show(names[n])}; remove one")
         return Match(fields, {}, ids)
+
+
+def _names(field: str) -> tuple[str, ...]:
+    """A field that is named after a log's place is also found under that role's usual names."""
+    return (field, *_SURE[field]) if field in ORDER else (field,)
 
 
 def _find(columns: Mapping[int, str], *wanted: str) -> int | None:

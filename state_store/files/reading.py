@@ -140,7 +140,7 @@ class _Json(Source):
     _values = msgspec.json.Decoder(msgspec.Raw).decode_lines
 
     def __init__(self, path: Path, matcher: Matcher) -> None:
-        self._path = path
+        self._path, self._nested = path, matcher.nested
         line = next(self._lines(), (0, b""))[1]
         #: Whether objects are not each on a line of their own.
         self._whole = b"\r" in line or not (line.startswith(b"{") and line.endswith(b"}"))
@@ -207,11 +207,15 @@ class _Json(Source):
         return raw.decode()
 
     def _objects(self) -> Iterator[tuple[int, Object]]:
-        if not self._replies:
-            yield from self._documents()
-            return
+        rows = self._documents()
         try:
-            yield from enumerate(replies.rows_of(reply for _, reply in self._documents()), 1)
+            if self._replies:
+                rows = enumerate(replies.rows_of(reply for _, reply in rows), 1)
+            for row, values in rows:
+                for path in self._nested:
+                    if (value := replies.at_path(values, path)) is not None:
+                        values.setdefault(path, value)
+                yield row, values
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise InvalidValueError(f"it is not JSON in UTF-8 ({error}); save it again") from None
 

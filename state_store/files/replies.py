@@ -28,6 +28,13 @@ def opens_with(value: Raw | None, marks: bytes) -> bool:
     return value is not None and memoryview(value)[0] in marks
 
 
+def at_path(row: Object, path: str) -> Raw | None:
+    name, _, rest = path.partition(".")
+    if not rest:
+        return row.get(name)
+    return at_path(decode_object(row[name]), rest) if opens_with(row.get(name), b"{") else None
+
+
 def is_reply(document: Object, matcher: Matcher) -> bool:
     """False for a row of the table, even if its fields are called `id` and `data`."""
     names = list(document)

@@ -187,6 +187,14 @@ class QueryTier:
     def _check_statement(self, connection: sa.Connection, statement: Any, *_: object) -> None:
         self._session.check_open()
         nodes = list(exactness.walk(statement))
+        level = connection.get_execution_options().get("isolation_level", "")
+        if level.upper().replace("_", " ") in ("REPEATABLE READ", "SERIALIZABLE") and _pins_of(
+            nodes
+        ):
+            raise InvalidValueError(
+                f"under {level} a statement may read a snapshot from before its table's block was "
+                "written; leave the isolation level alone, since a table at a block stays the same"
+            )
         others = _tiers_of(nodes) - {self}
         for other in others:
             self._check_same_database(other)
@@ -243,9 +251,8 @@ class QueryTier:
         if isinstance(statement, sa.ClauseElement):
             nodes = list(exactness.walk(statement))
             heads = {tier._session: tier._session.fresh() for tier in _tiers_of(nodes)}
-            for node in nodes:
-                if isinstance(node, sa.BindParameter) and isinstance(height := node.value, _Pinned):
-                    height.pin.check(heads[height.pin.session], height.codec)
+            for height in _pins_of(nodes):
+                height.pin.check(heads[height.pin.session], height.codec)
 
     def _translate(self, context: sa.engine.ExceptionContext) -> BaseException | None:
         error = context.original_exception
@@ -265,6 +272,11 @@ class QueryTier:
 
 def _tiers_of(nodes: Iterable[Any]) -> set[QueryTier]:
     return {node.tier for node in nodes if isinstance(node, _StoredTable)}
+
+
+def _pins_of(nodes: Iterable[Any]) -> list[_Pinned]:
+    values = (node.value for node in nodes if isinstance(node, sa.BindParameter))
+    return [value for value in values if isinstance(value, _Pinned)]
 
 
 def _clause(clause: object) -> Any:

@@ -15,7 +15,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from state_store.blocks import load_block, store_block
+from state_store.blocks import load_block
 from state_store.codec import Codec
 from state_store.errors import BackendError, StateStoreError
 from state_store.layout import BLOCKS, BUNDLES, CURSORS, JOURNAL, LOG
@@ -29,6 +29,7 @@ from state_store.rules.references import Pin, locate
 from state_store.rules.session import EVERYTHING, PAGE, Session
 from state_store.rules.splice import splice
 from state_store.rules.staging import Scale, Staged
+from state_store.rules.upgrade import upgrade
 from state_store.storage import Erase, Insert, Scan, StoredRow, Table
 from state_store.values import stored_size
 
@@ -102,7 +103,8 @@ class _Moment:
         self.settled = max(tip - recent, -1, *self.floors.values())
 
         above = Scan(BLOCKS, PAGE, first=self.settled + 1, last=tip)
-        self.recent = {row[0]: Staged(load_block(row), {}) for row in source.walk(above)}
+        self.records = list(source.walk(above))
+        self.recent = {row[0]: Staged(load_block(row), {}) for row in self.records}
         written, size = list[tuple[Codec, StoredRow]](), 0
         for codec in self.codecs:
             for span in spans.within(head.covered.get(codec.name, ()), self.settled + 1, tip):
@@ -143,10 +145,7 @@ class _Copy:
 
     def run(self) -> None:
         moment, walk = self._moment, self._source.walk
-        records = walk(Scan(BLOCKS, PAGE, last=moment.settled))
-        if not moment.head.upgraded:
-            records = map(store_block, map(load_block, records))
-        self._insert(BLOCKS, records)
+        self._insert(BLOCKS, chain(walk(Scan(BLOCKS, PAGE, last=moment.settled)), moment.records))
         # Before the rows. Prune erases the journal as it goes, and a version that was copied
         # without its entry could never be pruned from the copy.
         journal = (row for row in walk(Scan(JOURNAL, PAGE)) if self._keeps(row[0], row[1]))
@@ -165,6 +164,7 @@ class _Copy:
             self._target.transact(partial(self._add_recent, blocks))
         self._insert(BUNDLES, moment.bundles)
         self._target.transact(lambda draft: self._publish(draft, latest))
+        upgrade(self._target)
 
     def _keeps(self, name: str, height: int) -> bool:
         covered = self._moment.head.covered.get(name, ())
@@ -228,8 +228,6 @@ class _Copy:
         first, last = blocks[0].block.number, blocks[-1].block.number
         so_far = {name: spans.within(covered[name], 0, first - 1) for name in covered}
         draft.before = replace(draft.before, covered=so_far)
-        records = [value for staged in blocks for value in store_block(staged.block)]
-        draft.writes.append(Insert(BLOCKS, records))
         splice(target, draft, target.schema.starts, first, last, blocks)
         # The source's own counts replace those that the splice adds.
         draft.writes.append(Erase(BUNDLES, list(target.schema.starts)))
@@ -244,4 +242,6 @@ class _Copy:
             for name in {*moment.floors, *latest.floors}
         }
         head.position = moment.head.position
+        if moment.head.shared_hashes or not moment.head.upgraded:
+            head.unkeyed_from = 0  # the records were copied as they were
         head.dropped = min(latest.dropped, head.position)

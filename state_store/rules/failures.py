@@ -43,7 +43,8 @@ class Failures:
     def check_revert(self, height: int) -> None:
         if self.revert_failed:
             raise BlockOrderError(
-                f"block {height} follows a revert that did not happen; revert again"
+                f"block {height} follows a revert that did not happen; revert again, to the tip "
+                "if nothing needs undoing"
             )
 
     def check(self, tail: Tail, height: int) -> None:
@@ -51,7 +52,9 @@ class Failures:
         if self:
             self.check_revert(height)
             if skipped := spans.within(self._heights, tail.height + 1, height - 1):
+                first, last = skipped[0]
+                which = f"block {first}" if first == last else f"blocks {first} to {last}"
                 raise BlockOrderError(
-                    f"block {height} is above block {skipped[0][0]}, which this handle failed to "
-                    "apply; apply that one first, or revert"
+                    f"block {height} is above {which}, which this handle failed to apply; give "
+                    "that write again first, or revert"
                 )

@@ -66,6 +66,8 @@ class Head(Struct, omit_defaults=True):
     large_rows: dict[str, Sizes] = {}
     #: During an upgrade, the height from which hashes may not be stored as their keys yet.
     unkeyed_from: int | None = None
+    #: Whether two heights hold two spellings of one hash, which format 1 allowed.
+    shared_hashes: bool = False
 
     @property
     def upgraded(self) -> bool:

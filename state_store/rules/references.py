@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from datetime import datetime
+from datetime import date, datetime
 from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
 from state_store.blocks import Block, load_block, to_height, to_instant
 from state_store.codec import Codec
-from state_store.errors import BackendError, BlockNotCoveredError, NoSuchBlockError
+from state_store.errors import (
+    BackendError,
+    BlockNotCoveredError,
+    InvalidValueError,
+    NoSuchBlockError,
+)
 from state_store.hashes import hash_key, load_hash, same_hash, spellings, store_hash, to_hash
 from state_store.layout import BLOCKS, BY_HASH, BY_TIME
 from state_store.rules import spans
@@ -20,13 +25,13 @@ from state_store.rules.feed import upsets
 from state_store.rules.hash_index import heights_of
 from state_store.rules.head import Head
 from state_store.rules.session import Rows, Session
-from state_store.storage import Query, Scan, StoredRow
+from state_store.storage import Lookup, Query, Scan, StoredRow
 from state_store.values import encode_as
 
 #: Makes the query to run at a height, which may be given as the scan that finds it.
 AtHeight: TypeAlias = Callable[[int | Scan], Query]
 
-_RECORD = ("number", "hash", "timestamp", "microsecond")
+_RECORD = ("number", "hash", "timestamp", "microsecond", "hash_digits")
 #: Records to a request, in a search among the blocks of one second.
 _WITHIN_A_SECOND = 32
 _ATTEMPTS = 10
@@ -94,6 +99,8 @@ def locate(session: Session, at: object, query: AtHeight | None = None) -> tuple
 
     Raises `NoSuchBlockError`, or `BlockNotCoveredError` above the tip or after its time.
     """
+    if type(at) is date:
+        raise InvalidValueError(f"{at} is a date; give a datetime with a time zone")
     if isinstance(at, datetime):
         placed = place(session, at, query)
         placed.check_reached()
@@ -120,11 +127,25 @@ def _records_from(
 def _by_hash(session: Session, text: str, query: AtHeight | None) -> tuple[Head, int, Rows]:
     indexed = Scan(BLOCKS, 1, BY_HASH, equal=(store_hash(hash_key(text)),), columns=("number",))
     head, records, rows = _records_from(session, indexed, 1, query)
-    if not records and not head.upgraded:
-        heights = heights_of(session.rows, spellings(text))
-        if (height := heights.get(text, min(heights.values(), default=None))) is not None:
-            head, records, rows = _records_from(session, height, 1, query)
-            records = [it for it in records if it[1] and same_hash(load_hash(it[1]), text)]
+    # Records from format 1 may be indexed by any spelling, and even hold two at two heights.
+    exact = records and load_hash(records[0][1]) == text and not records[0][4]
+    if (
+        (head.shared_hashes or not head.upgraded)
+        and not exact
+        and (heights := sorted(heights_of(session.rows, spellings(text)).values()))
+    ):
+        if len(heights) > 1:
+            spelt = [
+                it[0] for it in session.rows(Lookup(BLOCKS, heights)) if load_block(it).hash == text
+            ]
+            if not spelt:
+                raise InvalidValueError(
+                    f"blocks {heights[0]} and {heights[1]} both have the hash {text}, but for its "
+                    "leading zeros; spell it as one of them does, or give a height"
+                )
+            heights = spelt
+        head, records, rows = _records_from(session, heights[0], 1, query)
+        records = [it for it in records if it[1] and same_hash(load_hash(it[1]), text)]
     if not records:
         raise NoSuchBlockError(
             f"no recorded block has the hash {text!r}: it is unknown, or it was reverted",
@@ -150,12 +171,12 @@ class Placed(NamedTuple):
             return
         reached = "no block is recorded"
         if self.before:
-            number, _, seconds, microsecond = self.before
+            number, _, seconds, microsecond, _ = self.before
             newest = Block(number, None, seconds, microsecond=microsecond or 0).time
             reached = f"the newest block, {number}, is of {newest and newest.isoformat()}"
         raise BlockNotCoveredError(
             f"{self.time.isoformat()} has not been reached: {reached}; wait for the indexer, or "
-            "ask for the current state"
+            "leave the time out to read up to the tip"
         )
 
     @property

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from state_store.rules.session import Session
 
 #: The most block records to a commit. Small batch bounds lower it.
-_STEP = 100_000
+_STEP = 20_000
 _SECONDS_BETWEEN_LINES = 2.0
 _log = logging.getLogger("state_store")
 
@@ -39,9 +39,9 @@ def upgrade(session: Session, progress: Progress | None = None) -> None:
     sizes = _measure(session, report) if head.format < FORMAT_VERSION else {}
     done = 0
     while not head.upgraded:
-        done += session.transact(partial(_step, session, sizes), upgrading=True)
+        if count := session.transact(partial(_step, session, sizes), upgrading=True):
+            report("blocks", done := done + count)
         head = session.fresh()
-        report("blocks", done)
 
 
 def _logged() -> Progress:
@@ -90,7 +90,9 @@ def _step(session: Session, sizes: dict[str, Sizes], draft: Draft) -> int:
     values: list[Any] = []
     for row in changed:
         # Format 1 let two heights hold two spellings of one hash. The second stays as it is.
-        if (key := load_hash(row[1])) not in taken:
+        if (key := load_hash(row[1])) in taken:
+            head.shared_hashes = True
+        else:
             taken.add(key)
             values += row
     if values:

@@ -20,7 +20,7 @@ _VERB = re.compile(r"\s*(select|with)\b", re.IGNORECASE)
 
 
 def remote_engine(select: Callable[[Statement], Result]) -> sa.Engine:
-    def run(sql: str, args: Any) -> tuple[Sequence[str], Sequence[StoredRow]]:
+    def run(sql: str, args: Any) -> tuple[Sequence[str | None], Sequence[StoredRow]]:
         # The server has no read-only transactions, and WITH can lead to a write.
         verb = _VERB.match(sql)
         if not verb or (verb[1].lower() == "with" and names_in(sql) & {"into", "update", "delete"}):
