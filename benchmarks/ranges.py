@@ -14,8 +14,8 @@ from benchmarks.contenders.ours import _TYPES, Schema, Update
 from benchmarks.timing import in_turn, timed
 from benchmarks.workloads import WORKLOADS, MissingDataError, Table, Workload
 from state_store import Event, Store, connect, declare
-from state_store.layout import BUNDLES, LOG
 from state_store.storage import Commit, Create, Storage
+from state_store.storage.layout import BUNDLES, LOG
 from state_store_conformance.tap import Relay
 
 RANGES = 40

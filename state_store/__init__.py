@@ -4,8 +4,6 @@ from state_store.aio.state import AsyncBlockState
 from state_store.aio.store import AsyncStore, AsyncView, connect_async
 from state_store.aio.writer import AsyncWriter, AsyncWriteResult
 from state_store.blocks import Block, BlockRef, Cursor, Delete, Mutation, Revert
-from state_store.codec import to_dict
-from state_store.declarations import Entity, Event, Indexed, Key, Record, Series, declare
 from state_store.errors import (
     BackendError,
     BlockNotCoveredError,
@@ -31,6 +29,8 @@ from state_store.errors import (
     StateStoreError,
     WriterConflictError,
 )
+from state_store.fields.types import Address, Hex, Int256, Json, UInt256, to_address, to_hex
+from state_store.handlers.state import BlockState
 from state_store.options import BatchBounds
 from state_store.protocol import AsyncStateStore, StateStore
 from state_store.results import (
@@ -46,11 +46,11 @@ from state_store.results import (
     Summary,
     Version,
 )
-from state_store.state import BlockState
+from state_store.schema.codec import to_dict
+from state_store.schema.declarations import Entity, Event, Indexed, Key, Record, Series, declare
 from state_store.store import Store, connect
-from state_store.values import Address, Hex, Int256, Json, UInt256, to_address, to_hex
 from state_store.view import View
-from state_store.writer import Writer, WriteResult
+from state_store.writes.queue import Writer, WriteResult
 
 __all__ = [
     "Address",

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, TypeAlias
 
-from state_store.declarations import Entity, Event
 from state_store.errors import InvalidValueError, show
+from state_store.fields.types import EPOCH, INT, STR, bounded, encode_as
 from state_store.hashes import HEX_NUMBER, hash_key, load_hash, store_hash, to_hash, with_digits
 from state_store.limits import MAX_HEIGHT, MAX_KEY_BYTES, MAX_VALUE_BYTES
+from state_store.schema.declarations import Entity, Event
 from state_store.storage import StoredRow
-from state_store.values import EPOCH, INT, STR, bounded, encode_as
 
 #: A height, a hash or an aware time.
 BlockRef: TypeAlias = int | str | bytes | datetime

@@ -7,11 +7,11 @@ import re
 from collections.abc import Iterable
 from functools import cache
 
-from state_store.declarations import Row
 from state_store.errors import ConfigurationError, NotMigratedError, show
 from state_store.options import Options, Settings
-from state_store.rules.schema import by_name
-from state_store.rules.session import Session
+from state_store.schema.catalog import by_name
+from state_store.schema.declarations import Row
+from state_store.session import Session
 from state_store.storage import OpenStorage, Storage
 
 _SCHEME = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]+):/")

@@ -9,8 +9,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from state_store.fields.types import STR, bounded, encode_as
 from state_store.limits import MAX_HASH_BYTES
-from state_store.values import STR, bounded, encode_as
 
 HEX_NUMBER = re.compile(r"0[xX][0-9a-fA-F]+")
 #: Most chains' hashes have this many hex digits, and so are their own keys.

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import Any, Protocol, runtime_checkable
 
 from state_store.blocks import Block, BlockRef, Cursor, Mutation
-from state_store.declarations import E, R
 from state_store.results import Capabilities, Page, PruneReport, RevertReport
+from state_store.schema.declarations import E, R
 
 
 @runtime_checkable

@@ -10,12 +10,20 @@ from os import PathLike
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
-from state_store import streams
 from state_store.blocks import Block, BlockRef, Cursor, Mutation, Revert, Update, load_block
+from state_store.bookkeeping import chain, coverage, cursors
 from state_store.connection import open_session
-from state_store.declarations import E, Entity, Event, R, Record, Row, S, Series, Tables, V
-from state_store.layout import BLOCKS
+from state_store.handlers import loop
+from state_store.handlers.loop import BLOCKING, finish
+from state_store.handlers.state import BlockState
+from state_store.maintenance import copying, migration, prune
+from state_store.maintenance.summary import summary
+from state_store.maintenance.verify import verify
 from state_store.options import Settings
+from state_store.reads import by_key, history, listing, references
+from state_store.reads.by_key import CURRENT
+from state_store.reads.feed import Subscription
+from state_store.reads.history import started
 from state_store.results import (
     Bundle,
     Capabilities,
@@ -30,33 +38,14 @@ from state_store.results import (
     Summary,
     Version,
 )
-from state_store.rules import (
-    chain,
-    copying,
-    coverage,
-    cursors,
-    history,
-    listing,
-    migration,
-    points,
-    prune,
-    references,
-    samples,
-    staging,
-    tip,
-)
-from state_store.rules.feed import Subscription
-from state_store.rules.history import started
-from state_store.rules.points import CURRENT
-from state_store.rules.run import settle, take_turn
-from state_store.rules.session import Session
-from state_store.rules.summary import summary
-from state_store.rules.verify import verify
-from state_store.state import BlockState
+from state_store.schema.declarations import E, Entity, Event, R, Record, Row, S, Series, Tables, V
+from state_store.session import Session
 from state_store.storage import Scan, pages
-from state_store.streams import BLOCKING, finish
+from state_store.storage.layout import BLOCKS
 from state_store.view import View
-from state_store.writer import CAPACITY, Writer
+from state_store.writes import encoding, records, revert
+from state_store.writes.queue import CAPACITY, Writer
+from state_store.writes.stream import settle, take_turn
 
 if TYPE_CHECKING:
     import sqlalchemy as sa
@@ -76,7 +65,7 @@ class Store:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._runs = session.runs
-        self._scale = staging.Scale(session)
+        self._scale = encoding.Scale(session)
         self._tier: QueryTier | None = None
         self._readers: dict[type[Row], Callable[[Any, Any], Any]] = {}
 
@@ -172,14 +161,14 @@ class Store:
 
         Raises `BlockOrderError`, `ForkError` or `WriterConflictError`, and then writes nothing.
         """
-        tip.apply_block(take_turn(self._session), self._scale, block, mutations, cursor)
+        revert.apply_block(take_turn(self._session), self._scale, block, mutations, cursor)
 
     def apply_blocks(self, updates: Iterable[Update]) -> int:
         """Apply `(block, mutations)` or `(block, mutations, cursor)`, many to a commit.
 
         Returns the number applied. After an error, the whole blocks before it are committed.
         """
-        return finish(streams.apply_blocks(BLOCKING, take_turn(self._session), updates))
+        return finish(loop.apply_blocks(BLOCKING, take_turn(self._session), updates))
 
     def process(
         self,
@@ -195,12 +184,12 @@ class Store:
         those tables from their consensus height, and ends at the tip.
         """
         return finish(
-            streams.process_blocks(BLOCKING, take_turn(self._session), stream, handler, entities)
+            loop.process_blocks(BLOCKING, take_turn(self._session), stream, handler, entities)
         )
 
     def block(self, block: Block) -> AbstractContextManager[BlockState, None]:
         """The state during one block, which is committed on a clean exit."""
-        return streams.Stepped(streams.one_block(BLOCKING, self._session, block))
+        return loop.Stepped(loop.one_block(BLOCKING, self._session, block))
 
     def revert_to(
         self, at: BlockRef, *, cursor: Cursor | None = None, dry_run: bool = False
@@ -209,14 +198,14 @@ class Store:
 
         Raises `BlockNotRetainedError` below a pruned floor, or `WriterConflictError`.
         """
-        return tip.revert_to(take_turn(self._session), at, cursor, dry_run)
+        return revert.revert_to(take_turn(self._session), at, cursor, dry_run)
 
     def rewind(self, hash_at: Callable[[int], str | bytes | None]) -> RevertReport:
         """Revert to the newest recorded block whose hash is `hash_at(height)`.
 
         `hash_at` gives None for a height that the chain lacks. Raises `ForkError` if none matches.
         """
-        return finish(streams.rewind(BLOCKING, take_turn(self._session), hash_at))
+        return finish(loop.rewind(BLOCKING, take_turn(self._session), hash_at))
 
     def write_range(
         self, first: int, last: int, updates: Iterable[Update], *, entities: Tables | None = None
@@ -226,13 +215,13 @@ class Store:
         Ranges may come in any order. Raises `ForkError` if a block contradicts the recorded chain
         or another handle has reverted below `last`, and `BlockNotRetainedError` at a floor.
         """
-        finish(streams.write_range(BLOCKING, self._session, first, last, updates, entities))
+        finish(loop.write_range(BLOCKING, self._session, first, last, updates, entities))
 
     def write_block(
         self, block: Block, mutations: Iterable[Mutation] = (), *, entities: Tables | None = None
     ) -> None:
         """`write_range` for one height."""
-        height = staging.begin(block).block.number
+        height = encoding.begin(block).block.number
         self.write_range(height, height, [(block, mutations)], entities=entities)
 
     def record_blocks(self, blocks: Iterable[Block]) -> None:
@@ -299,8 +288,8 @@ class Store:
         """`get_current` or `get_as_of` for each key, in order, from one snapshot."""
         session = self._settled()
         if at is None:
-            return points.get_many(session, session.codec(entity), keys, CURRENT)
-        return points.get_many(session, session.codec(entity, "entity", "event"), keys, at)
+            return by_key.get_many(session, session.codec(entity), keys, CURRENT)
+        return by_key.get_many(session, session.codec(entity, "entity", "event"), keys, at)
 
     def list_current(
         self,
@@ -423,30 +412,30 @@ class Store:
 
     def upsert_rows(self, rows: Iterable[Record | Series]) -> int:
         """Add or replace records, or add samples, in one commit. Returns how many were distinct."""
-        return samples.upsert_rows(self._in_turn(), rows)
+        return records.upsert_rows(self._in_turn(), rows)
 
     def delete_rows(self, entity: type[Record], keys: Iterable[Any]) -> None:
         """Remove the records with these keys."""
         session = self._in_turn()
-        samples.delete_rows(session, session.codec(entity, "record"), keys)
+        records.delete_rows(session, session.codec(entity, "record"), keys)
 
     def upsert_time_rows(
         self, entity: type[Series], values: Mapping[Any, Any], time_at: datetime
     ) -> int:
         """Add one sample for each id. A minute's bucket keeps its latest. Returns their number."""
         codec = self._session.codec(entity, "series")
-        return self.upsert_rows(samples.samples_of(codec, values, time_at))
+        return self.upsert_rows(records.samples_of(codec, values, time_at))
 
     def get_bucket(self, entity: type[S], id: Any, time: datetime) -> S | None:
         """The sample of the newest bucket that ends at or before `time` rounded up to a minute."""
         codec = self._session.codec(entity, "series")
-        row: S | None = samples.sample_at(self._session, codec, id, time, exact=False)
+        row: S | None = records.sample_at(self._session, codec, id, time, exact=False)
         return row
 
     def series(self, entity: type[S], id: Any, start: datetime, end: datetime) -> Iterator[S]:
         """The kept samples from `start` to `end`, both included, oldest first."""
         codec = self._session.codec(entity, "series")
-        return started(samples.between(self._session, codec, id, start, end))
+        return started(records.between(self._session, codec, id, start, end))
 
     def compact(
         self,
@@ -456,7 +445,7 @@ class Store:
         days_after: timedelta = timedelta(days=90),
     ) -> int:
         """Keep only the latest sample of each old hour, or older day. Returns how many went."""
-        return samples.compact(self._session, now, hours_after, days_after)
+        return records.compact(self._session, now, hours_after, days_after)
 
     # The query tier, on SQL backends. Elsewhere it raises `ConfigurationError`.
 
@@ -525,7 +514,7 @@ class Store:
         return take_turn(self._session)
 
     def _reader(self, entity: type[Row]) -> Callable[[Any, Any], Any]:
-        read = self._readers[entity] = points.reader(self._session, entity)
+        read = self._readers[entity] = by_key.reader(self._session, entity)
         return read
 
 

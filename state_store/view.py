@@ -9,17 +9,17 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from state_store.codec import Codec
-from state_store.declarations import E, R, Row
+from state_store.bookkeeping.coverage import check_retained, oldest_retained
 from state_store.errors import InvalidValueError, show
+from state_store.fields.types import EXACT
+from state_store.reads import by_key, listing
+from state_store.reads.history import started
+from state_store.reads.references import pin_at
 from state_store.results import Page
-from state_store.rules import listing, points
-from state_store.rules.coverage import check_retained, oldest_retained
-from state_store.rules.history import started
-from state_store.rules.references import pin_at
-from state_store.rules.session import Rows, Session
+from state_store.schema.codec import Codec
+from state_store.schema.declarations import E, R, Row
+from state_store.session import Rows, Session
 from state_store.storage import Scan, pages
-from state_store.values import EXACT
 
 if TYPE_CHECKING:
     import pyarrow
@@ -50,7 +50,7 @@ class View:
         codec = self._session.codec(entity, "entity")
         if self._pin is None:
             return [None for _ in codec.encode_keys(keys)]
-        return points.get_many(self._session, codec, keys, self._pin)
+        return by_key.get_many(self._session, codec, keys, self._pin)
 
     def list(
         self,
@@ -97,7 +97,7 @@ class View:
 
     def to_arrow(self, entity: type[Row]) -> pyarrow.Table:
         """What `scan` gives, as an Arrow table. 256-bit integers and decimals are decimal text."""
-        from state_store.arrow import to_table
+        from state_store.reads.arrow import to_table
 
         codec = self._session.codec(entity, "entity", "event")
         return to_table(codec, self._pages(codec))

@@ -16,8 +16,8 @@ from typing import Any, TypeAlias
 
 from bson import Int64
 
-from state_store.layout import BOOKKEEPING, JOURNAL
 from state_store.storage import Index, StoredKey, StoredRow, Table
+from state_store.storage.layout import BOOKKEEPING, JOURNAL
 from state_store_mongodb.order import END, spell
 
 Document: TypeAlias = dict[str, Any]

@@ -8,8 +8,8 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.dialects.postgresql.base import PGDialect
 
+from state_store.fields.types import DECIMAL, INT256, UINT256, ValueType
 from state_store.sql.dialect import Dialect, Native
-from state_store.values import DECIMAL, INT256, UINT256, ValueType
 
 _NUMERIC = {UINT256.name, INT256.name, DECIMAL.name}
 _TYPES: dict[type, sa.types.TypeEngine[Any]] = {

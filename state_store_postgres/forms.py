@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from state_store.fields.types import ValueType
 from state_store.sql.statements import ROWS, Statement
 from state_store.storage import Column, StoredRow
-from state_store.values import ValueType
 from state_store_postgres.dialect import POSTGRES, type_name
 
 #: Rows to a piece of a COPY. The server loads one while the next is spelled.

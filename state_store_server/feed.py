@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 
 from state_store import ClosedError, Committed, Reverted, Store
-from state_store.rules.feed import POLL_SECONDS, Subscription
+from state_store.reads.feed import POLL_SECONDS, Subscription
 from state_store_server import limits
 from state_store_server.calls import Context, Share
 from state_store_server.proto import blockdb_pb2 as pb

@@ -14,7 +14,7 @@ from google.protobuf.json_format import MessageToJson
 
 from state_store import BackendError, Committed, Cursor, Reverted, StateStoreError, Store
 from state_store.errors import ConfigurationError, FeedNotRetainedError, show
-from state_store.rules.feed import POLL_SECONDS, Subscription
+from state_store.reads.feed import POLL_SECONDS, Subscription
 from state_store_server.calls import log
 from state_store_server.feed import event_of
 

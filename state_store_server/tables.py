@@ -7,9 +7,9 @@ from itertools import groupby
 from typing import Any
 
 from state_store import Delete, Store
-from state_store.codec import codec_of
+from state_store.bookkeeping.large_rows import PAGE
 from state_store.errors import InvalidValueError, show
-from state_store.rules.large_rows import PAGE
+from state_store.schema.codec import codec_of
 from state_store_server.errors import LimitError, UnknownTableError
 from state_store_server.limits import MAX_PAGE, MAX_WRITE_ROWS
 from state_store_server.proto import blockdb_pb2 as pb

@@ -14,7 +14,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from state_store import Block, BlockRef, Cursor
 from state_store.errors import InvalidValueError
-from state_store.values import EPOCH, JSON, encode_as
+from state_store.fields.types import EPOCH, JSON, encode_as
 from state_store_server.proto import blockdb_pb2 as pb
 
 _BIG = re.compile(r"-?(?:[0-9]{1,100}|(0[xX][0-9a-fA-F]{1,100}))")

@@ -11,8 +11,8 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects.sqlite.base import SQLiteCompiler
 
+from state_store.fields.types import DECIMAL, EXACT, INT256, ValueType, encode_big
 from state_store.storage import StoredRow
-from state_store.values import DECIMAL, EXACT, INT256, ValueType, encode_big
 from state_store_sqlite import dbapi
 from state_store_sqlite.links import Link
 from state_store_sqlite.spool import spooled

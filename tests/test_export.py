@@ -24,8 +24,8 @@ from state_store import (
     to_dict,
 )
 from state_store.files.export import export_bundles, export_table
-from state_store.files.ordering import Spool
 from state_store.jobs import Jobs
+from state_store.jobs.importing.ordering import Spool
 from tests.exported import (
     ALICE,
     BOB,

@@ -17,7 +17,7 @@ from state_store import (
     connect,
     declare,
 )
-from state_store.rules import spans
+from state_store.bookkeeping import spans
 from state_store_conformance.tap import Tap
 
 MANY = [declare(f"table{n}", id=["id"], fields={"id": int}) for n in range(120)]

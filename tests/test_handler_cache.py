@@ -3,7 +3,7 @@
 import pytest
 
 from state_store import BatchBounds, Block, Delete, Entity, Key, connect
-from state_store.rules import working_set
+from state_store.handlers import cache
 from state_store_conformance.tap import Tap
 
 
@@ -33,7 +33,7 @@ def test_a_small_table_does_not_cost_a_request_for_each_key(stored):
 
 
 def test_a_cache_that_keeps_starting_afresh_gives_the_same_state(path, monkeypatch):
-    monkeypatch.setattr(working_set, "_CACHE_BYTES", 20_000)
+    monkeypatch.setattr(cache, "_CACHE_BYTES", 20_000)
     with connect(path, [Counter], batch=BatchBounds(statements=20, rows_per_statement=30)) as store:
         store.migrate()
         store.process(((Block(n), [n % 100, n % 7 + 100]) for n in range(700)), count)

@@ -25,8 +25,8 @@ from state_store import (
     Record,
     connect,
 )
-from state_store.files.ordering import Spool
 from state_store.jobs import MAX_ROWS, Jobs, LocalStaging
+from state_store.jobs.importing.ordering import Spool
 from state_store_conformance.tap import Relay
 from tests.processes import apart
 
@@ -321,7 +321,7 @@ def test_one_row_too_many_is_refused_before_any_is_read(jobs, tmp_path):
     ("head", "line"), [("id,value\n", "1,1\n\n"), ("", '{"id":1,"value":1}\n\n')]
 )
 def test_the_limit_counts_rows_and_not_lines(jobs, file, head, line, monkeypatch):
-    monkeypatch.setattr("state_store.files.intake.MAX_ROWS", 5)
+    monkeypatch.setattr("state_store.jobs.importing.intake.MAX_ROWS", 5)
     file.write_text(head + line * 5)
     assert jobs.load(Setting, file).read == 5
     with pytest.raises(JobError, match="at most 5 rows"):

@@ -8,8 +8,8 @@ from typing import Any
 
 from state_store.aio.twin import Twin, reading
 from state_store.blocks import Block, Cursor
-from state_store.declarations import E, Entity, Event
-from state_store.state import BlockState
+from state_store.handlers.state import BlockState
+from state_store.schema.declarations import E, Entity, Event
 
 
 class Done:

@@ -17,23 +17,23 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
-from state_store import streams
 from state_store.aio import workers
 from state_store.aio.state import AsyncBlockState
 from state_store.aio.twin import Twin, iterating, reading, writing
 from state_store.aio.workers import Workers
 from state_store.aio.writer import AsyncWriter
 from state_store.blocks import Block, BlockRef, Revert, Update
-from state_store.declarations import R, Row, Tables
+from state_store.handlers import loop
+from state_store.handlers.state import BlockState
 from state_store.options import Settings
+from state_store.reads.feed import POLL_SECONDS, Subscription
 from state_store.results import Capabilities, Committed, Reverted, RevertReport
-from state_store.rules.feed import POLL_SECONDS, Subscription
-from state_store.rules.run import take_turn
-from state_store.rules.session import Session
-from state_store.state import BlockState
+from state_store.schema.declarations import R, Row, Tables
+from state_store.session import Session
 from state_store.store import Store, connect
 from state_store.view import View
-from state_store.writer import CAPACITY
+from state_store.writes.queue import CAPACITY
+from state_store.writes.stream import take_turn
 
 if TYPE_CHECKING:
     import sqlalchemy as sa
@@ -185,7 +185,7 @@ class AsyncStore(Twin[Store]):
 
     async def apply_blocks(self, updates: Iterable[Update] | AsyncIterable[Update]) -> int:
         """`Store.apply_blocks`."""
-        return await streams.apply_blocks(self._pace, await self._in_turn(), updates)
+        return await loop.apply_blocks(self._pace, await self._in_turn(), updates)
 
     async def process(
         self,
@@ -196,11 +196,11 @@ class AsyncStore(Twin[Store]):
     ) -> int:
         """`Store.process`."""
         session = await self._in_turn()
-        return await streams.process_blocks(self._pace, session, stream, handler, entities)
+        return await loop.process_blocks(self._pace, session, stream, handler, entities)
 
     def block(self, block: Block) -> AbstractAsyncContextManager[AsyncBlockState]:
         """The state during one block, which is committed on a clean exit."""
-        return streams.one_block(self._pace, self._blocking._session, block)
+        return loop.one_block(self._pace, self._blocking._session, block)
 
     def writer(self, capacity: int = CAPACITY) -> AsyncWriter:
         """`Store.writer`, for `async with`."""
@@ -210,7 +210,7 @@ class AsyncStore(Twin[Store]):
         self, hash_at: Callable[[int], Awaitable[str | bytes | None] | str | bytes | None]
     ) -> RevertReport:
         """`Store.rewind`."""
-        return await streams.rewind(self._pace, await self._in_turn(), hash_at)
+        return await loop.rewind(self._pace, await self._in_turn(), hash_at)
 
     async def write_range(
         self,
@@ -222,7 +222,7 @@ class AsyncStore(Twin[Store]):
     ) -> None:
         """`Store.write_range`."""
         session = self._blocking._session
-        await streams.write_range(self._pace, session, first, last, updates, entities)
+        await loop.write_range(self._pace, session, first, last, updates, entities)
 
     def subscribe(
         self,

@@ -13,11 +13,11 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from state_store.errors import each
-from state_store.rules.session import Session
+from state_store.handlers.loop import plain_result
+from state_store.session import Session
 from state_store.storage import Worker
 from state_store.store import Store
-from state_store.streams import plain_result
-from state_store.writer import Writer
+from state_store.writes.queue import Writer
 
 T = TypeVar("T")
 C = TypeVar("C", Store, Writer)

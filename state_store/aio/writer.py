@@ -9,7 +9,7 @@ from types import CoroutineType
 from typing import Any, Concatenate, ParamSpec, Self
 
 from state_store.aio.workers import Workers, opened
-from state_store.writer import Writer, WriteResult
+from state_store.writes.queue import Writer, WriteResult
 
 P = ParamSpec("P")
 

@@ -14,9 +14,9 @@ import typer
 from state_store import connect
 from state_store.blocks import BlockRef
 from state_store.cli.secrets import TOKEN_VARIABLE
-from state_store.declarations import Field
 from state_store.errors import BlockNotCoveredError, InvalidValueError
 from state_store.options import Settings
+from state_store.schema.declarations import Field
 from state_store.store import Store
 
 Url = Annotated[

@@ -10,8 +10,8 @@ import typer
 from state_store.cli import output
 from state_store.cli.arguments import Json, Namespace, TableName, Url, reading, table_named, writing
 from state_store.cli.output import counted, exact
-from state_store.files.request import Dates
 from state_store.jobs import Job, Jobs
+from state_store.jobs.importing.request import Dates
 from state_store.results import Progress
 
 JobId = Annotated[str, typer.Argument(metavar="ID", help="A job's id, as jobs list prints it.")]

@@ -6,8 +6,8 @@ from typing import Any
 from state_store.cli import output
 from state_store.cli.arguments import Json, Namespace, Url, reading
 from state_store.cli.output import counted, exact
-from state_store.codec import codec_of
 from state_store.results import Coverage, TableSummary
+from state_store.schema.codec import codec_of
 
 _CELLS = 60
 _NAMED_GAPS = 5

@@ -27,10 +27,10 @@ from state_store.cli.arguments import (
     to_time,
 )
 from state_store.cli.output import exact
-from state_store.codec import codec_of, to_dict
 from state_store.errors import InvalidValueError
 from state_store.limits import MAX_PAGE
 from state_store.results import Change, Committed
+from state_store.schema.codec import codec_of, to_dict
 from state_store.store import Store
 
 Key = Annotated[list[str], typer.Argument(metavar="KEY", help="One argument for each id column.")]

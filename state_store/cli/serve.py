@@ -15,7 +15,7 @@ from state_store.cli.arguments import Namespace, Url, writing
 from state_store.cli.secrets import hide
 from state_store.errors import ConfigurationError
 from state_store.extras import needs
-from state_store.writer import CAPACITY
+from state_store.writes.queue import CAPACITY
 
 TOKEN_VARIABLE = "STATE_STORE_SERVER_TOKEN"
 

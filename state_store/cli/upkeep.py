@@ -24,10 +24,10 @@ from state_store.cli.arguments import (
 )
 from state_store.cli.output import counted, exact
 from state_store.cli.secrets import hide
-from state_store.declarations import is_table
 from state_store.errors import BackendError, DeclarationError
-from state_store.layout import FORMAT_VERSION
 from state_store.results import RevertReport
+from state_store.schema.declarations import is_table
+from state_store.storage.layout import FORMAT_VERSION
 
 
 def migrate(

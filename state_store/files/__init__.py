@@ -1,1 +1,1 @@
-"""Tables in CSV, JSON-lines and Parquet files. It needs the extra `files`."""
+"""Exports."""

@@ -12,10 +12,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
-from state_store import arrow
 from state_store.blocks import BlockRef, load_block
-from state_store.codec import Codec, to_dict
-from state_store.declarations import Entity, Event, Row
+from state_store.bookkeeping.coverage import bundle_of, bundle_span, check_covered
+from state_store.bookkeeping.head import Head
 from state_store.errors import (
     BackendError,
     BlockNotRetainedError,
@@ -24,17 +23,17 @@ from state_store.errors import (
     show,
 )
 from state_store.extras import needs
-from state_store.files.columns import fold
-from state_store.layout import BLOCKS, BUNDLES, JOURNAL
+from state_store.jobs.importing.columns import fold
+from state_store.reads import arrow, history, listing
+from state_store.reads.references import Pin, pin_at
 from state_store.results import Progress
-from state_store.rules import history, listing
-from state_store.rules.coverage import bundle_of, bundle_span, check_covered
-from state_store.rules.head import Head
-from state_store.rules.ranges import check_span
-from state_store.rules.references import Pin, pin_at
-from state_store.rules.session import PAGE, Rows, Session
+from state_store.schema.codec import Codec, to_dict
+from state_store.schema.declarations import Entity, Event, Row
+from state_store.session import PAGE, Rows, Session
 from state_store.storage import Lookup, Query, Scan, pages
+from state_store.storage.layout import BLOCKS, BUNDLES, JOURNAL
 from state_store.store import Store
+from state_store.writes.ranges import check_span
 
 with needs("arrow"):
     import pyarrow as pa

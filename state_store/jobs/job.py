@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from state_store.files.request import Request
+from state_store.jobs.importing.request import Request
 
 Strategy: TypeAlias = Literal["normal_upsert", "block_overwrite", "time_upsert"]
 JobState: TypeAlias = Literal["initialized", "committed", "processing", "done", "failed"]

@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 import msgspec
 
+from state_store.bookkeeping.head import Draft
 from state_store.errors import BackendError, JobError, show
 from state_store.jobs.job import Job
-from state_store.layout import JOBS
-from state_store.rules.head import Draft
-from state_store.rules.session import PAGE, Session
+from state_store.session import PAGE, Session
 from state_store.storage import Lookup, Scan, StoredRow, Upsert
+from state_store.storage.layout import JOBS
 
 
 def find(session: Session, id: str) -> Job | None:

@@ -15,19 +15,19 @@ import msgspec
 from msgspec.structs import replace
 
 from state_store.blocks import to_height
-from state_store.codec import Codec
-from state_store.declarations import Kind, Row
+from state_store.bookkeeping.head import Draft
 from state_store.errors import InvalidValueError, JobError, each, show
 from state_store.extras import needs
-from state_store.files.request import Dates, Format, Request
 from state_store.jobs import ledger
+from state_store.jobs.importing.request import Dates, Format, Request
 from state_store.jobs.job import Job, Strategy
 from state_store.jobs.staging import Staging, default_staging
 from state_store.jobs.worker import Worker, staging_of
-from state_store.layout import JOBS
-from state_store.rules.head import Draft
-from state_store.rules.ranges import check_span
+from state_store.schema.codec import Codec
+from state_store.schema.declarations import Kind, Row
 from state_store.storage import Erase
+from state_store.storage.layout import JOBS
+from state_store.writes.ranges import check_span
 
 if TYPE_CHECKING:
     from state_store.store import Store
@@ -261,7 +261,7 @@ def _request(
 def _with_values(codec: Codec, request: Request, values: Mapping[str, object]) -> Request:
     """Bad values are refused now, before anyone uploads a file for them."""
     with needs("files"):
-        from state_store.files import columns, constants
+        from state_store.jobs.importing import columns, constants
 
     request = replace(request, values=constants.spell(codec, values))
     constants.stored_forms(codec, request)

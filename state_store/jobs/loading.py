@@ -11,16 +11,17 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow.compute as pc
 
-from state_store.codec import Codec
+from state_store.bookkeeping import chain, hash_index
+from state_store.bookkeeping.head import Draft, Tail
 from state_store.errors import ForkError, JobError
-from state_store.files.intake import Intake
 from state_store.hashes import hash_key
-from state_store.layout import JOURNAL
-from state_store.rules import chain, hash_index, ranges, samples
-from state_store.rules.head import Draft, Tail
-from state_store.rules.session import PAGE, Session
-from state_store.rules.staging import Scale, Staged
+from state_store.jobs.importing.intake import Intake
+from state_store.schema.codec import Codec
+from state_store.session import PAGE, Session
 from state_store.storage import Scan
+from state_store.storage.layout import JOURNAL
+from state_store.writes import ranges, records
+from state_store.writes.encoding import Scale, Staged
 
 if TYPE_CHECKING:
     from state_store.jobs.worker import Hold
@@ -80,7 +81,7 @@ def _upsert(session: Session, hold: Hold, codec: Codec, intake: Intake) -> None:
 
         def plan(draft: Draft) -> Any:
             job = hold.fence(draft, loaded=hold.job.loaded + len(rows))
-            samples.upsert(session, draft, upserts)
+            records.upsert(session, draft, upserts)
             return job
 
         hold.job = session.transact(plan)

@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from state_store.bookkeeping.head import Draft
 from state_store.errors import BackendError, ClosedError, CommitUnknownError, StateStoreError
 from state_store.extras import needs
 from state_store.jobs import ledger
 from state_store.jobs.job import Job, Lease
 from state_store.jobs.staging import LocalStaging, Staging
-from state_store.rules.head import Draft
-from state_store.rules.session import Session
+from state_store.session import Session
 
 if TYPE_CHECKING:
     from state_store.store import Store

@@ -11,8 +11,6 @@ from typing import Any, TypeAlias
 import sqlalchemy as sa
 from sqlalchemy.sql.visitors import replacement_traverse
 
-from state_store.codec import Codec
-from state_store.declarations import Row
 from state_store.errors import (
     BackendError,
     ConfigurationError,
@@ -21,14 +19,16 @@ from state_store.errors import (
     StateStoreError,
     show,
 )
+from state_store.fields.types import unboxed
 from state_store.query import conditions, exactness
 from state_store.query.types import ENCODED, column_type
-from state_store.rules.points import CURRENT
-from state_store.rules.references import Pin, locate
-from state_store.rules.session import Session
+from state_store.reads.by_key import CURRENT
+from state_store.reads.references import Pin, locate
+from state_store.schema.codec import Codec
+from state_store.schema.declarations import Row
+from state_store.session import Session
 from state_store.sql.dialect import stored_name
 from state_store.sql.storage import SqlStorage
-from state_store.values import unboxed
 
 Clause: TypeAlias = sa.ColumnElement[Any] | sa.TextClause | str
 

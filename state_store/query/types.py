@@ -10,8 +10,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from state_store.errors import BackendError, InvalidValueError
+from state_store.fields.types import ValueType, encode_as, encode_big, unboxed
 from state_store.sql.dialect import Dialect, Native
-from state_store.values import ValueType, encode_as, encode_big, unboxed
 
 #: The types whose stored form only compares and sorts, by the family that they compare within.
 ENCODED = {

@@ -7,9 +7,9 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.schema import CreateColumn, CreateIndex, CreateTable, DropTable
 
+from state_store.fields.types import INT, STR
 from state_store.sql.dialect import Dialect, stored_name
 from state_store.storage import Column, Index, Table
-from state_store.values import INT, STR
 
 #: One row, with the id 0.
 HEAD = Table("_head", (Column("id", INT), Column("revision", INT), Column("head", STR)), 1, ("id",))

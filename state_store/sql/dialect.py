@@ -10,9 +10,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from state_store.fields.types import ValueType
 from state_store.limits import MAX_NAME
 from state_store.storage import DuplicateError
-from state_store.values import ValueType
 
 #: Leaves room for the store's own tables and indexes to keep their names whole.
 _MAX_NAMESPACE = 36

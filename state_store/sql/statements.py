@@ -10,6 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 from msgspec import Struct
 
+from state_store.fields.types import INT
 from state_store.sql import ddl
 from state_store.sql.dialect import Dialect, stored_name
 from state_store.storage import (
@@ -30,7 +31,6 @@ from state_store.storage import (
     Upsert,
     Write,
 )
-from state_store.values import INT
 
 #: Where a driver puts a statement's rows, as `VALUES (?, ?), (?, ?)` or its like.
 ROWS = "<rows>"

@@ -1,0 +1,1 @@
+"""Streams of blocks, and the state that a handler sees."""

@@ -1,0 +1,46 @@
+"""The values that a job gives to every row, for columns that its files lack."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from state_store.errors import InvalidValueError, show
+from state_store.jobs.importing.columns import resolve
+from state_store.jobs.importing.conversion import Converter, target_of
+from state_store.jobs.importing.request import Request
+from state_store.jobs.importing.spelling import Unreadable
+from state_store.reads import arrow
+from state_store.schema.codec import Codec
+
+
+def spell(codec: Codec, values: Mapping[str, object]) -> dict[str, str | None]:
+    """Values as the text that a job's record keeps, under the declared names of their fields."""
+    if not (isinstance(values, Mapping) and all(isinstance(name, str) for name in values)):
+        raise InvalidValueError(f"values maps names of fields to values, not {show(values)}")
+    spelt: dict[str, str | None] = {}
+    for given, value in values.items():
+        name = resolve(given, list(codec.fields), f"cannot set {show(given)}: {codec.name}")
+        if name in spelt:
+            raise InvalidValueError(f"{name} is set twice; give it one value")
+        if type(value) is str and codec.fields[name].type != "str":
+            spelt[name] = value
+        else:
+            spelt[name] = arrow.to_text(codec, name, codec.encode_field(name, value))
+    return spelt
+
+
+def stored_forms(codec: Codec, request: Request) -> dict[str, Any]:
+    """Each value as an Arrow scalar, read as a quoted CSV cell is. Raises `InvalidValueError`."""
+    stored = {}
+    for name, text in request.values.items():
+        if name not in codec.fields:
+            raise InvalidValueError(f"cannot set {show(name)}: {codec.name} has no such field")
+        try:
+            cell = pa.array([text], pa.string())
+            stored[name] = Converter(",", request.dates).convert(cell, target_of(codec, name))[0]
+        except (Unreadable, UnicodeEncodeError) as refusal:
+            raise InvalidValueError(f"cannot set {name} to {show(text)}: {refusal}") from None
+    return stored

@@ -1,0 +1,1 @@
+"""Work on a whole store: creating, upgrading, pruning, copying and checking it."""

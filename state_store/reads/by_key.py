@@ -1,0 +1,91 @@
+"""Reading rows by key."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+from state_store.bookkeeping.coverage import consensus, oldest_retained
+from state_store.limits import MAX_HEIGHT
+from state_store.reads.references import Pin, locate
+from state_store.schema.codec import Codec
+from state_store.schema.declarations import Row
+from state_store.session import Rows, Session
+from state_store.storage import Lookup, Seek, StoredKey
+from state_store.writes.records import sample_at
+
+#: Stands for "now" where None would be a mistake in a caller's block reference.
+CURRENT: Any = object()
+
+
+def holding(codec: Codec, rows: Rows, height: int) -> Rows:
+    """Of the newest rows at or below a height, those that still hold there."""
+    if codec.kind != "entity":
+        return rows
+    upper = codec.table.width + 1
+    return [row for row in rows if row[upper] is None or row[upper] > height]
+
+
+def in_order(codec: Codec, keys: Sequence[StoredKey], rows: Rows) -> list[Any]:
+    found = dict(zip(map(codec.table.key_of, rows), rows, strict=True))
+    decode = codec.decode
+    return [row and decode(row) for row in map(found.get, keys)]
+
+
+def get_many(session: Session, codec: Codec, keys: Iterable[Any], at: object) -> list[Any]:
+    """The rows of these keys now (`at` is CURRENT), at a block reference, or at a pin."""
+    stored = codec.encode_keys(keys)
+    table, distinct = codec.table, sorted(set(stored))
+    if at is CURRENT:
+        height = MAX_HEIGHT
+        rows = session.rows(
+            Lookup(table, distinct) if codec.kind == "record" else Seek(table, distinct, height)
+        )
+    elif isinstance(at, Pin):
+        height = at.height
+        _, (rows,) = at.read(codec, Seek(table, distinct, height))
+    else:
+        head, pin, rows = locate(session, at, lambda found: Seek(table, distinct, found))
+        pin.check(head, codec)
+        height = pin.height
+    return in_order(codec, stored, holding(codec, rows, height))
+
+
+def get(session: Session, cls: type[Row], key: Any, at: object) -> Any:
+    if at is CURRENT:
+        return get_many(session, session.codec(cls), [key], at)[0]
+    codec = session.codec(cls, "entity", "event", "series")
+    if codec.kind == "series":
+        return sample_at(session, codec, key, at, exact=True)
+    return get_many(session, codec, [key], at)[0]
+
+
+def reader(session: Session, cls: type[Row]) -> Callable[[Any, Any], Any]:
+    """`get` for one table, in a single statement where the backend offers that.
+
+    It notes the heights that the last head allows. The statement returns the stored revision with
+    the row, and the note is good for exactly as long as that revision matches.
+    """
+    codec, slow = session.codec(cls), partial(get, session, cls)
+    seek = session.storage.seeker(codec.table) if codec.kind == "entity" else None
+    if seek is None:
+        return slow
+    encode_key, decode = codec.encode_key, codec.decode_found
+    allowed = (0, 0, -1)
+
+    def read(key: Any, at: Any) -> Any:
+        nonlocal allowed
+        revision, first, last = allowed
+        if at is CURRENT or (type(at) is int and first <= at <= last):
+            stored, height = encode_key(key), MAX_HEIGHT if at is CURRENT else at
+            row = seek(stored, height)
+            if row is not None and row[0] == revision:
+                return decode(stored, row) if row[1] is None or height < row[1] else None
+        found = slow(key, at)
+        if head := session.head:
+            first = max(session.schema.starts[codec.name], oldest_retained(session, head, codec))
+            allowed = (head.revision, first, consensus(session, head, codec.name))
+        return found
+
+    return read

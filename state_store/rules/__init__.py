@@ -1,1 +1,0 @@
-"""The store's behaviour, written once above the storage interface."""

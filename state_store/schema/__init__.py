@@ -1,0 +1,1 @@
+"""Tables as classes, their rows as stored forms, and the declarations that a store keeps."""

@@ -1,0 +1,1 @@
+"""The write path: encode, admit, batch, plan and commit."""
