@@ -67,6 +67,30 @@ class Table:
         return tuple(column.name for column in self.columns[: self.width])
 
     @cached_property
+    def positions(self) -> dict[str, int]:
+        """Where each column is in a stored row."""
+        return {column.name: n for n, column in enumerate(self.columns)}
+
+    @cached_property
+    def versioned(self) -> bool:
+        return "_upper" in self.positions
+
+    @cached_property
+    def lower(self) -> int:
+        """The position of the height that wrote a row."""
+        return self.positions["_lower"]
+
+    @cached_property
+    def upper(self) -> int:
+        """The position of the height at which a version ends."""
+        return self.positions["_upper"]
+
+    @cached_property
+    def fields(self) -> slice:
+        """The part of a row that follows its id and its heights."""
+        return slice(self.width + ("_lower" in self.positions) + self.versioned, None)
+
+    @cached_property
     def key_of(self) -> Callable[[Sequence[Any]], StoredKey]:
         return itemgetter(*range(self.width))
 
