@@ -16,11 +16,11 @@ import pytest
 pytest.register_assert_rewrite(
     "state_store_conformance.cases",
     "state_store_conformance.checks",
-    "state_store_conformance.machine",
+    "state_store_conformance.state_machines",
 )
 
-from state_store_conformance.catalog import Trial  # noqa: E402
-from state_store_conformance.rig import Backend  # noqa: E402
-from state_store_conformance.suite import ConformanceSuite, trials  # noqa: E402
+from state_store_conformance.stores import Backend  # noqa: E402
+from state_store_conformance.suite import ConformanceSuite, variants  # noqa: E402
+from state_store_conformance.variants import Variant  # noqa: E402
 
-__all__ = ["Backend", "ConformanceSuite", "Trial", "trials"]
+__all__ = ["Backend", "ConformanceSuite", "Variant", "variants"]

@@ -6,15 +6,15 @@ import pkgutil
 import pytest
 
 from state_store_conformance import cases
-from state_store_conformance.catalog import REGISTERED, Trial
-from state_store_conformance.rig import Backend
+from state_store_conformance.stores import Backend
+from state_store_conformance.variants import REGISTERED, Variant
 
 
-def trials() -> list[Trial]:
+def variants() -> list[Variant]:
     """Return every case, once for each API and retention mode that it runs under."""
     for module in pkgutil.iter_modules(cases.__path__):
         importlib.import_module(f"{cases.__name__}.{module.name}")
-    return sorted(REGISTERED, key=lambda trial: trial.topic)
+    return sorted(REGISTERED, key=lambda variant: variant.topic)
 
 
 class ConformanceSuite:
@@ -23,6 +23,6 @@ class ConformanceSuite:
     The fixture returns a `Backend` that points at a store that does not exist yet.
     """
 
-    @pytest.mark.parametrize("trial", trials(), ids=str)
-    def test(self, trial: Trial, backend: Backend) -> None:
-        trial.run(backend)
+    @pytest.mark.parametrize("variant", variants(), ids=str)
+    def test(self, variant: Variant, backend: Backend) -> None:
+        variant.run(backend)

@@ -3,11 +3,13 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("tests.faults", "tests.hum", "tests.query_tier")
+pytest.register_assert_rewrite(
+    "tests.support.network_faults", "tests.support.hum", "tests.support.query_tier_cases"
+)
 
-from tests.hum import Hum  # noqa: E402
-from tests.servers.pgbouncer import PgBouncer  # noqa: E402
-from tests.servers.postgres import Postgres  # noqa: E402
+from tests.support.hum import Hum  # noqa: E402
+from tests.support.servers.pgbouncer import PgBouncer  # noqa: E402
+from tests.support.servers.postgres import Postgres  # noqa: E402
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,7 @@ from benchmarks.growth.stores import SHAPES
 from benchmarks.growth.subject import Subject
 from benchmarks.timing import in_turn, inputs_frozen
 from state_store import OversizedBlockWarning
-from tests.servers import mongodb, postgres, turso
+from tests.support.servers import mongodb, postgres, turso
 
 #: The usual size on each backend.
 SIZES = {"memory": 1000, "sqlite": 2000, "postgres": 1000, "turso": 200, "mongodb": 200}

@@ -12,7 +12,7 @@ from state_store_server.proto import blockdb_pb2 as pb
 
 
 def command(line):
-    """Runs in this process, so Python's start is left out: `benchmarks.cli` times that."""
+    """Runs in this process, so Python's start is left out: `benchmarks.features.cli` times that."""
 
     def work(s):
         values = {"s": s, "url": s.url, "new": s.fresh_name(), "key": name(0)}

@@ -73,7 +73,7 @@ class Subject(ExitStack):
 
     @cached_property
     def server(self):
-        from tests.servers.grpc import Served
+        from tests.support.servers.grpc import Served
 
         return self.enter_context(Served(self.url, "--namespace", self.namespace))
 

@@ -12,7 +12,6 @@ from state_store import (
     StateStoreError,
     Store,
 )
-from state_store_conformance.catalog import case, case_keeping_all
 from state_store_conformance.checks import (
     assert_reads_refused,
     assert_timeline,
@@ -20,7 +19,7 @@ from state_store_conformance.checks import (
     current,
     refused,
 )
-from state_store_conformance.rig import Rig
+from state_store_conformance.stores import Stores
 from state_store_conformance.tables import (
     Account,
     Counter,
@@ -34,6 +33,7 @@ from state_store_conformance.tables import (
     time_of,
     transfer,
 )
+from state_store_conformance.variants import case, case_keeping_all
 
 
 class Late(Entity, start_block=50):
@@ -49,8 +49,8 @@ def _revisions(store: Store) -> list[object]:
 
 
 @case
-def a_block_covers_every_height_above_the_tip_up_to_its_own(rig: Rig) -> None:
-    store = rig.open(Account, Transfer)
+def a_block_covers_every_height_above_the_tip_up_to_its_own(stores: Stores) -> None:
+    store = stores.open(Account, Transfer)
     assert covered(store) == ([], [], None)
     count_up(store, [10, 20])
     assert store.coverage(Account).start == 0
@@ -58,8 +58,8 @@ def a_block_covers_every_height_above_the_tip_up_to_its_own(rig: Rig) -> None:
 
 
 @case
-def the_consensus_height_stops_at_the_first_gap(rig: Rig) -> None:
-    store = rig.open(Account, start_block=1)
+def the_consensus_height_stops_at_the_first_gap(stores: Stores) -> None:
+    store = stores.open(Account, start_block=1)
     for height in 1, 2, 4, 2:
         store.write_block(block(height), [put("k", height)])
     assert covered(store) == ([(1, 2), (4, 4)], [(3, 3)], 2)
@@ -70,8 +70,8 @@ def the_consensus_height_stops_at_the_first_gap(rig: Rig) -> None:
 
 
 @case_keeping_all
-def reads_above_the_consensus_height_are_refused(rig: Rig) -> None:
-    store = rig.open(Account)
+def reads_above_the_consensus_height_are_refused(stores: Stores) -> None:
+    store = stores.open(Account)
     store.write_range(20, 30, [(block(20), [put("k", 20)]), (block(30), [])])
     assert covered(store) == ([(20, 30)], [(0, 19)], None)
     assert_reads_refused(store, 0, BlockNotCoveredError)
@@ -83,8 +83,8 @@ def reads_above_the_consensus_height_are_refused(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_time_that_may_fall_in_a_gap_is_refused(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_time_that_may_fall_in_a_gap_is_refused(stores: Stores) -> None:
+    store = stores.open(Account)
     store.write_range(0, 10, [(block(2), [put("k", 2)]), (block(5), [put("k", 5)])])
     store.write_range(20, 30, [(block(20), [])])
     assert store.get_as_of(Account, "k", time_of(4)) == put("k", 2)
@@ -94,17 +94,17 @@ def a_time_that_may_fall_in_a_gap_is_refused(rig: Rig) -> None:
 
 
 @case_keeping_all
-def the_start_is_the_tables_else_the_stores_and_is_kept_by_migrate(rig: Rig) -> None:
-    store = rig.open(Account, Late, start_block=10)
+def the_start_is_the_tables_else_the_stores_and_is_kept_by_migrate(stores: Stores) -> None:
+    store = stores.open(Account, Late, start_block=10)
     count_up(store, [60])
-    for handle in store, rig.open(Account, Late):
+    for handle in store, stores.open(Account, Late):
         assert (handle.coverage(Account).start, handle.coverage(Late).start) == (10, 50)
         assert covered(handle, Late) == ([(50, 60)], [], 60)
 
 
 @case_keeping_all
-def nothing_is_written_or_read_below_the_start(rig: Rig) -> None:
-    store = rig.open(Account, Late, start_block=10)
+def nothing_is_written_or_read_below_the_start(stores: Stores) -> None:
+    store = stores.open(Account, Late, start_block=10)
     with refused(store, StateStoreError):
         store.apply_block(block(20), [Late(id=1)])
     count_up(store, [20, 60])
@@ -117,9 +117,9 @@ def nothing_is_written_or_read_below_the_start(rig: Rig) -> None:
 
 
 @case
-def a_table_added_to_a_running_store_has_a_gap_behind_it(rig: Rig) -> None:
-    count_up(rig.open(Account), [10])
-    store = rig.open(Account, Counter)
+def a_table_added_to_a_running_store_has_a_gap_behind_it(stores: Stores) -> None:
+    count_up(stores.open(Account), [10])
+    store = stores.open(Account, Counter)
     assert covered(store, Counter) == ([], [(0, 10)], None)
     count_up(store, [15])
     assert covered(store, Counter) == ([(11, 15)], [(0, 10)], None)
@@ -129,10 +129,10 @@ def a_table_added_to_a_running_store_has_a_gap_behind_it(rig: Rig) -> None:
 
 
 @case
-def a_block_covers_only_the_tables_that_its_handle_declares(rig: Rig) -> None:
-    narrow = rig.open(Account)
+def a_block_covers_only_the_tables_that_its_handle_declares(stores: Stores) -> None:
+    narrow = stores.open(Account)
     count_up(narrow, [1])
-    wide = rig.open(Account, Counter)
+    wide = stores.open(Account, Counter)
     wide.write_range(0, 1, [], entities=[Counter])
     count_up(narrow, [5])
     assert covered(wide, Counter) == ([(0, 1)], [(2, 5)], 1)
@@ -140,8 +140,8 @@ def a_block_covers_only_the_tables_that_its_handle_declares(rig: Rig) -> None:
 
 
 @case
-def a_revert_cuts_ranges_and_gaps_at_the_new_tip(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_revert_cuts_ranges_and_gaps_at_the_new_tip(stores: Stores) -> None:
+    store = stores.open(Account)
     store.write_range(0, 10, [])
     store.write_range(20, 30, [])
     store.revert_to(25)
@@ -155,25 +155,25 @@ def a_revert_cuts_ranges_and_gaps_at_the_new_tip(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_floor_never_passes_the_consensus_height(rig: Rig) -> None:
-    store = rig.open(Account, retention=5, finality_depth=5)
+def a_floor_never_passes_the_consensus_height(stores: Stores) -> None:
+    store = stores.open(Account, retention=5, finality_depth=5)
     store.write_range(0, 10, [(block(height), [put("k", height)]) for height in (1, 9)])
     store.write_range(20, 100, [(block(height), [put("k", height)]) for height in (20, 30)])
     assert store.prune().versions_deleted == 1
     store.write_range(11, 19, [(block(15), [put("k", 15)])])
-    assert_timeline(rig.open(Account), {10: 9, 15: 15, 20: 20, 100: 30})
+    assert_timeline(stores.open(Account), {10: 9, 15: 15, 20: 20, 100: 30})
 
 
 @case_keeping_all
-def only_block_tables_have_coverage(rig: Rig) -> None:
-    store: Any = rig.open(Account, Label)
+def only_block_tables_have_coverage(stores: Stores) -> None:
+    store: Any = stores.open(Account, Label)
     with pytest.raises(InvalidValueError):
         store.coverage(Label)
 
 
 @case
-def a_bundle_is_a_thousand_heights_and_counts_their_writes(rig: Rig) -> None:
-    store = rig.open(Account, Transfer)
+def a_bundle_is_a_thousand_heights_and_counts_their_writes(stores: Stores) -> None:
+    store = stores.open(Account, Transfer)
     count_up(store, [0, 1, 1000, 1001])
     store.apply_block(block(1002), [remove("k"), put("other", 1), transfer(0)])
     count_up(store, [4001])
@@ -184,8 +184,8 @@ def a_bundle_is_a_thousand_heights_and_counts_their_writes(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_bundle_is_complete_once_all_its_heights_are_covered(rig: Rig) -> None:
-    store = rig.open(Account, start_block=500)
+def a_bundle_is_complete_once_all_its_heights_are_covered(stores: Stores) -> None:
+    store = stores.open(Account, start_block=500)
     store.write_range(600, 2000, [(block(600), [put("k", 1)]), (block(2000), [put("k", 2)])])
     assert _bundles(store) == [(1, 1, False), (2, 1, True)]
     store.write_range(500, 599, [])
@@ -193,8 +193,8 @@ def a_bundle_is_complete_once_all_its_heights_are_covered(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_bundles_revision_changes_with_its_rows_and_never_repeats(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_bundles_revision_changes_with_its_rows_and_never_repeats(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [10, 1010, 1020])
     seen = [_revisions(store)]
     store.write_block(block(1020), [put("k", -1)])

@@ -19,9 +19,9 @@ from state_store import (
     connect,
 )
 from state_store.storage import Commit, DuplicateError, Insert, Upsert
-from state_store_conformance.catalog import case, case_keeping_all, heavy_case
 from state_store_conformance.checks import amounts, covered, current, feed, observe, refused
-from state_store_conformance.rig import Rig
+from state_store_conformance.probe import StorageProbe
+from state_store_conformance.stores import Stores
 from state_store_conformance.tables import (
     Account,
     Counter,
@@ -33,7 +33,7 @@ from state_store_conformance.tables import (
     remove,
     transfer,
 )
-from state_store_conformance.tap import Tap
+from state_store_conformance.variants import case, case_keeping_all, heavy_case
 
 Send = Callable[[Commit], bool]
 
@@ -60,9 +60,9 @@ class _FailingWrite:
         pytest.fail(f"{model.table.name} took two rows with one primary key")
 
 
-def _assert_all_or_nothing(rig: Rig, write: Callable[[Store], object]) -> Store:
+def _assert_all_or_nothing(stores: Stores, write: Callable[[Store], object]) -> Store:
     """Fail `write` at each of its statements in turn, and then let it through."""
-    setup = rig.open(Account, Transfer)
+    setup = stores.open(Account, Transfer)
     for height in 3, 4:
         rows: list[Any] = [put("k", height), put("gone", height), transfer(0)]
         setup.apply_block(block(height), rows, cursor=Cursor("sync", str(height)))
@@ -71,66 +71,68 @@ def _assert_all_or_nothing(rig: Rig, write: Callable[[Store], object]) -> Store:
         return [observe(store), list(store.events(Transfer)), list(store.bundles(Account))]
 
     before = everything(setup)
-    tap = Tap()
+    probe = StorageProbe()
     for position in count():
-        writer = rig.connect([Account, Transfer], wrap=tap.attach)
-        tap.on_commit = fault = _FailingWrite(position)
+        writer = stores.connect([Account, Transfer], wrap=probe.attach)
+        probe.on_commit = fault = _FailingWrite(position)
         with suppress(BackendError):
             write(writer)
         if not fault.struck:
             break
         assert everything(setup) == everything(writer) == before, f"after write {position}"
-        rig.close(writer)
+        stores.close(writer)
     assert position > 1
     return setup
 
 
 @case
-def a_block_that_dies_at_any_statement_leaves_nothing(rig: Rig) -> None:
+def a_block_that_dies_at_any_statement_leaves_nothing(stores: Stores) -> None:
     rows: list[Any] = [put("k", 5), remove("gone"), put("new", 5), transfer(0)]
     store = _assert_all_or_nothing(
-        rig, lambda writer: writer.apply_block(block(5), rows, cursor=Cursor("sync", "5"))
+        stores, lambda writer: writer.apply_block(block(5), rows, cursor=Cursor("sync", "5"))
     )
     assert amounts(store.scan(Account)) == [("k", 5), ("new", 5)]
     assert (store.read_cursor("sync"), len(feed(store))) == ("5", 3)
 
 
 @case_keeping_all
-def a_revert_that_dies_at_any_statement_leaves_nothing(rig: Rig) -> None:
-    store = _assert_all_or_nothing(rig, lambda w: w.revert_to(3, cursor=Cursor("sync", "back")))
+def a_revert_that_dies_at_any_statement_leaves_nothing(stores: Stores) -> None:
+    store = _assert_all_or_nothing(stores, lambda w: w.revert_to(3, cursor=Cursor("sync", "back")))
     assert (store.tip(), current(store), store.read_cursor("sync")) == (3, 3, "back")
 
 
 @case_keeping_all
-def a_range_that_dies_at_any_statement_leaves_nothing(rig: Rig) -> None:
-    store = _assert_all_or_nothing(rig, lambda w: w.write_range(4, 6, [(block(5), [put("k", 5)])]))
+def a_range_that_dies_at_any_statement_leaves_nothing(stores: Stores) -> None:
+    store = _assert_all_or_nothing(
+        stores, lambda w: w.write_range(4, 6, [(block(5), [put("k", 5)])])
+    )
     assert (store.tip(), amounts(store.scan(Account))) == (6, [("gone", 3), ("k", 5)])
 
 
 @case_keeping_all
-def a_migration_that_dies_at_any_statement_adds_no_table(rig: Rig) -> None:
-    count_up(rig.open(Account), [1])
-    tap = Tap()
-    store = rig.connect([Account, Counter, Transfer], wrap=tap.attach)
+def a_migration_that_dies_at_any_statement_adds_no_table(stores: Stores) -> None:
+    count_up(stores.open(Account), [1])
+    probe = StorageProbe()
+    store = stores.connect([Account, Counter, Transfer], wrap=probe.attach)
     for position in count():
-        tap.on_commit = fault = _FailingWrite(position)
+        probe.on_commit = fault = _FailingWrite(position)
         with suppress(BackendError):
             store.migrate()
         if not fault.struck:
             break
-        assert set(rig.connect().entities) == {"account"}
+        assert set(stores.connect().entities) == {"account"}
     assert position > 1
-    assert set(rig.connect().entities) == {"account", "counter", "transfer"}
+    assert set(stores.connect().entities) == {"account", "counter", "transfer"}
 
 
 @case_keeping_all
-def no_block_is_applied_above_one_whose_commit_failed(rig: Rig) -> None:
-    tap = Tap()
-    store = rig.open(Account, wrap=tap.attach)
-    tap.on_commit = _FailingWrite(0)
+def no_block_is_applied_above_one_whose_commit_failed(stores: Stores) -> None:
+    probe = StorageProbe()
+    store = stores.open(Account, wrap=probe.attach)
+    probe.on_commit = _FailingWrite(0)
     with pytest.raises(BackendError):
         count_up(store, [1])
-    tap.on_commit = None
+    probe.on_commit = None
     with refused(store, BlockOrderError):
         count_up(store, [2])
     count_up(store, [1, 2])
@@ -138,17 +140,17 @@ def no_block_is_applied_above_one_whose_commit_failed(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_prune_killed_half_way_leaves_no_read_of_partly_deleted_history(rig: Rig) -> None:
-    tap = Tap()
-    store = rig.open(Account, retention=2, finality_depth=2, wrap=tap.attach)
+def a_prune_killed_half_way_leaves_no_read_of_partly_deleted_history(stores: Stores) -> None:
+    probe = StorageProbe()
+    store = stores.open(Account, retention=2, finality_depth=2, wrap=probe.attach)
     store.apply_blocks([(block(h), [put(name, h) for name in "abc"]) for h in range(1, 9)])
-    reader = rig.open(Account)
+    reader = stores.open(Account)
 
     def die_after_one_commit(send: Send, commit: Commit) -> bool:
         send(commit)
         raise BackendError("the pruner died")
 
-    tap.on_commit = die_after_one_commit
+    probe.on_commit = die_after_one_commit
     for _ in range(20):
         with suppress(BackendError):
             store.prune(max_versions=4)
@@ -157,19 +159,19 @@ def a_prune_killed_half_way_leaves_no_read_of_partly_deleted_history(rig: Rig) -
                 assert amounts(reader.scan(Account, height)) == [(name, height) for name in "abc"]
             except BlockNotRetainedError:
                 assert height < 6
-        if tap.stored_rows("account") == 9:
+        if probe.stored_rows("account") == 9:
             return
     pytest.fail("the prune never got to its end")
 
 
 @case_keeping_all
-def a_read_is_right_or_refused_wherever_a_reorg_interrupts_it(rig: Rig) -> None:
+def a_read_is_right_or_refused_wherever_a_reorg_interrupts_it(stores: Stores) -> None:
     # Blocking, because the hook may run on the event loop.
-    with Rig(rig.backend, rig.mode, asynchronous=False) as blocking:
+    with Stores(stores.backend, stores.mode, asynchronous=False) as blocking:
         writer = blocking.open(Account)
         count_up(writer, [9, 10])
-        tap = Tap()
-        reader = rig.open(Account, wrap=tap.attach)
+        probe = StorageProbe()
+        reader = stores.open(Account, wrap=probe.attach)
         countdown = 0
 
         def switch_to(branch: int) -> None:
@@ -188,7 +190,7 @@ def a_read_is_right_or_refused_wherever_a_reorg_interrupts_it(rig: Rig) -> None:
             lambda: list(reader.scan(Account, hash_of(10))),
             lambda: reader.at(hash_of(10)).get_many(Account, ["k"]),
         ]
-        tap.before_read = reorganise
+        probe.before_read = reorganise
         for read in reads:
             for position in range(1, 20):
                 switch_to(0)
@@ -199,24 +201,24 @@ def a_read_is_right_or_refused_wherever_a_reorg_interrupts_it(rig: Rig) -> None:
                     break
 
 
-def _lose_one_reply(tap: Tap, *, delivered: bool) -> None:
+def _lose_one_reply(probe: StorageProbe, *, delivered: bool) -> None:
     def lose(send: Send, commit: Commit) -> bool:
-        tap.on_commit = None
+        probe.on_commit = None
         if delivered:
             send(commit)
         raise CommitUnknownError("the reply was lost")
 
-    tap.on_commit = lose
+    probe.on_commit = lose
 
 
 @case_keeping_all
-def a_commit_whose_reply_is_lost_takes_effect_once_and_is_reported_done(rig: Rig) -> None:
-    tap = Tap()
-    store = rig.open(Account, wrap=tap.attach)
+def a_commit_whose_reply_is_lost_takes_effect_once_and_is_reported_done(stores: Stores) -> None:
+    probe = StorageProbe()
+    store = stores.open(Account, wrap=probe.attach)
     for height, delivered in enumerate([True, False, True]):
-        _lose_one_reply(tap, delivered=delivered)
+        _lose_one_reply(probe, delivered=delivered)
         store.apply_block(block(height), [put("k", height)])
-    _lose_one_reply(tap, delivered=True)
+    _lose_one_reply(probe, delivered=True)
     assert store.revert_to(1).blocks == 1
     count_up(store, [5])
     assert [version.lower for version in store.history(Account, "k")] == [0, 1, 5]
@@ -224,22 +226,22 @@ def a_commit_whose_reply_is_lost_takes_effect_once_and_is_reported_done(rig: Rig
 
 
 @case_keeping_all
-def a_lost_reply_that_cannot_be_looked_up_is_reported_as_unknown(rig: Rig) -> None:
-    tap = Tap()
-    store = rig.open(Account, wrap=tap.attach)
+def a_lost_reply_that_cannot_be_looked_up_is_reported_as_unknown(stores: Stores) -> None:
+    probe = StorageProbe()
+    store = stores.open(Account, wrap=probe.attach)
 
     def unreachable() -> None:
         raise BackendError("the server is unreachable")
 
     def lose_the_connection(send: Send, commit: Commit) -> bool:
         send(commit)
-        tap.before_read = unreachable
+        probe.before_read = unreachable
         raise CommitUnknownError("the reply was lost")
 
-    tap.on_commit = lose_the_connection
+    probe.on_commit = lose_the_connection
     with pytest.raises(CommitUnknownError):
         count_up(store, [1])
-    assert len(feed(rig.open(Account))) == 1
+    assert len(feed(stores.open(Account))) == 1
 
 
 def _write_until_killed(url: str, options: dict[str, Any]) -> None:
@@ -250,12 +252,12 @@ def _write_until_killed(url: str, options: dict[str, Any]) -> None:
 
 
 @heavy_case
-def a_killed_writer_leaves_rows_cursor_coverage_and_feed_at_one_block(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_killed_writer_leaves_rows_cursor_coverage_and_feed_at_one_block(stores: Stores) -> None:
+    store = stores.open(Account)
     if not store.capabilities.durable:
         pytest.skip("this store lives in one process")
     writer = multiprocessing.get_context("spawn").Process(
-        target=_write_until_killed, args=(rig.backend.url, rig.backend.portable_options)
+        target=_write_until_killed, args=(stores.backend.url, stores.backend.portable_options)
     )
     writer.start()
     try:
@@ -265,7 +267,7 @@ def a_killed_writer_leaves_rows_cursor_coverage_and_feed_at_one_block(rig: Rig) 
     finally:
         writer.kill()
         writer.join()
-    store = rig.reopen(store, Account)
+    store = stores.reopen(store, Account)
     # A server may still be finishing the last commit; this waits its turn behind it.
     store.write_cursor(Cursor("survivor", ""))
     tip = store.tip()

@@ -3,14 +3,14 @@
 import pytest
 
 from state_store import Cursor, StaleCursorError
-from state_store_conformance.catalog import case, case_keeping_all
-from state_store_conformance.rig import Rig
+from state_store_conformance.stores import Stores
 from state_store_conformance.tables import Account, block, count_up
+from state_store_conformance.variants import case, case_keeping_all
 
 
 @case_keeping_all
-def cursors_are_written_replaced_and_cleared_by_key(rig: Rig) -> None:
-    store = rig.open(Account)
+def cursors_are_written_replaced_and_cleared_by_key(stores: Stores) -> None:
+    store = stores.open(Account)
     for key, value in ("a", "first"), ("A", ""), ("a", "x\0\u2028\U0001f600"):
         store.write_cursor(Cursor(key, value))
     assert (store.read_cursor("a"), store.read_cursor("A")) == ("x\0\u2028\U0001f600", "")
@@ -21,12 +21,12 @@ def cursors_are_written_replaced_and_cleared_by_key(rig: Rig) -> None:
 
 
 @case
-def a_cursor_above_a_revert_is_stale_until_it_is_written_again(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_cursor_above_a_revert_is_stale_until_it_is_written_again(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [5])
     store.apply_block(block(10), cursor=Cursor("sync", "ten"))
     store.revert_to(5)
-    store = rig.reopen(store, Account)
+    store = stores.reopen(store, Account)
     with pytest.raises(StaleCursorError) as caught:
         store.read_cursor("sync")
     assert caught.value.value == "ten"
@@ -35,8 +35,8 @@ def a_cursor_above_a_revert_is_stale_until_it_is_written_again(rig: Rig) -> None
 
 
 @case
-def a_stale_cursor_stays_stale_when_the_tip_passes_it_again(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_stale_cursor_stays_stale_when_the_tip_passes_it_again(stores: Stores) -> None:
+    store = stores.open(Account)
     store.apply_block(block(10), cursor=Cursor("sync", "ten"))
     store.revert_to(5)
     store.apply_block(block(12, branch=1))
@@ -47,12 +47,12 @@ def a_stale_cursor_stays_stale_when_the_tip_passes_it_again(rig: Rig) -> None:
 
 
 @case
-def a_revert_moves_only_the_cursor_that_it_is_handed(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_revert_moves_only_the_cursor_that_it_is_handed(stores: Stores) -> None:
+    store = stores.open(Account)
     store.apply_block(block(5), cursor=Cursor("slow", "five"))
     store.apply_block(block(10), cursor=Cursor("sync", "ten"))
     store.revert_to(5, cursor=Cursor("sync", "back"))
-    store = rig.reopen(store, Account)
+    store = stores.reopen(store, Account)
     assert (store.read_cursor("sync"), store.read_cursor("slow")) == ("back", "five")
     store.revert_to(4)
     with pytest.raises(StaleCursorError):
@@ -60,8 +60,8 @@ def a_revert_moves_only_the_cursor_that_it_is_handed(rig: Rig) -> None:
 
 
 @case
-def a_cursors_height_is_its_own_else_its_blocks_else_the_tip(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_cursors_height_is_its_own_else_its_blocks_else_the_tip(stores: Stores) -> None:
+    store = stores.open(Account)
     store.apply_blocks([(block(4), [], Cursor("block", "4")), (block(6), [])])
     store.write_cursor(Cursor("tip", "6"))
     store.write_cursor(Cursor("own", "2", height=2))

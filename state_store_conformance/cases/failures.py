@@ -13,11 +13,11 @@ from state_store import (
     Revert,
     Store,
 )
-from state_store_conformance.catalog import case_keeping_all
 from state_store_conformance.checks import covered, current, refused
-from state_store_conformance.rig import Rig
+from state_store_conformance.probe import StorageProbe
+from state_store_conformance.stores import Stores
 from state_store_conformance.tables import Account, block, count_up, credit, hash_of, put
-from state_store_conformance.tap import Tap
+from state_store_conformance.variants import case_keeping_all
 
 
 def _assert_barred(store: Store, height: int) -> None:
@@ -36,8 +36,8 @@ def _fail(*_: object) -> Any:
 
 
 @case_keeping_all
-def no_block_passes_a_write_block_that_failed_above_the_tip(rig: Rig) -> None:
-    store = rig.open(Account)
+def no_block_passes_a_write_block_that_failed_above_the_tip(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [1])
     with pytest.raises(InvalidValueError):
         store.write_block(block(2), [put("k", "bad")])
@@ -48,8 +48,8 @@ def no_block_passes_a_write_block_that_failed_above_the_tip(rig: Rig) -> None:
 
 
 @case_keeping_all
-def no_block_passes_any_part_of_a_range_that_failed_above_the_tip(rig: Rig) -> None:
-    store = rig.open(Account)
+def no_block_passes_any_part_of_a_range_that_failed_above_the_tip(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [5])
 
     def cut_short() -> Iterator[Any]:
@@ -66,8 +66,8 @@ def no_block_passes_any_part_of_a_range_that_failed_above_the_tip(rig: Rig) -> N
 
 
 @case_keeping_all
-def a_rewrite_that_fails_below_the_tip_holds_nothing_back(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_rewrite_that_fails_below_the_tip_holds_nothing_back(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [1, 5])
     with pytest.raises(InvalidValueError):
         store.write_block(block(3), [put("k", "bad")])
@@ -76,9 +76,9 @@ def a_rewrite_that_fails_below_the_tip_holds_nothing_back(rig: Rig) -> None:
 
 
 @case_keeping_all
-def no_block_follows_a_revert_that_failed(rig: Rig) -> None:
-    tap = Tap()
-    store = rig.open(Account, wrap=tap.attach)
+def no_block_follows_a_revert_that_failed(stores: Stores) -> None:
+    probe = StorageProbe()
+    store = stores.open(Account, wrap=probe.attach)
     count_up(store, [1])
     ways: list[tuple[Any, type[Exception]]] = [
         (lambda: store.revert_to(1), BackendError),
@@ -90,10 +90,10 @@ def no_block_follows_a_revert_that_failed(rig: Rig) -> None:
     ]
     for revert, error in ways:
         count_up(store, [2])
-        tap.on_commit = _fail
+        probe.on_commit = _fail
         with pytest.raises(error):
             revert()
-        tap.on_commit = None
+        probe.on_commit = None
         _assert_barred(store, 3)
         with refused(store, BlockOrderError):
             store.write_block(block(3))
@@ -102,8 +102,8 @@ def no_block_follows_a_revert_that_failed(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_revert_that_was_only_asked_about_holds_nothing_back(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_revert_that_was_only_asked_about_holds_nothing_back(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [1])
     with pytest.raises(NoSuchBlockError):
         store.revert_to("0xdead", dry_run=True)
@@ -114,8 +114,8 @@ def a_revert_that_was_only_asked_about_holds_nothing_back(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_bad_value_is_refused_with_its_block_and_its_key(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_bad_value_is_refused_with_its_block_and_its_key(stores: Stores) -> None:
+    store = stores.open(Account)
 
     def handler(state: Any, amount: Any) -> None:
         state.set(put("first", 1))

@@ -8,9 +8,8 @@ from itertools import islice
 import pytest
 
 from state_store import Committed, Cursor, FeedNotRetainedError, Reverted
-from state_store_conformance.catalog import case, case_keeping_all
 from state_store_conformance.checks import amount_of, feed
-from state_store_conformance.rig import Rig
+from state_store_conformance.stores import Stores
 from state_store_conformance.tables import (
     Account,
     Counter,
@@ -21,6 +20,7 @@ from state_store_conformance.tables import (
     put,
     transfer,
 )
+from state_store_conformance.variants import case, case_keeping_all
 
 
 def _told(items: Iterable[Committed | Reverted]) -> list[object]:
@@ -31,14 +31,14 @@ def _told(items: Iterable[Committed | Reverted]) -> list[object]:
 
 
 @case
-def the_feed_tells_of_commits_and_reverts_in_order(rig: Rig) -> None:
-    store = rig.open(Transfer, Account)
+def the_feed_tells_of_commits_and_reverts_in_order(stores: Stores) -> None:
+    store = stores.open(Transfer, Account)
     store.apply_block(block(5), [transfer(0), put("k", 5)])
     count_up(store, [7, 9])
     store.revert_to(7)
     store.apply_block(block(8, branch=1))
     store.write_range(1, 3, [(block(2), [put("k", 2)])])
-    items = feed(rig.open(Account))
+    items = feed(stores.open(Account))
     assert _told(items) == [
         (5, 5, ("account", "transfer")),
         (7, 9, ("account",)),
@@ -52,8 +52,8 @@ def the_feed_tells_of_commits_and_reverts_in_order(rig: Rig) -> None:
 
 
 @case_keeping_all
-def the_feed_is_silent_about_writes_outside_the_chain(rig: Rig) -> None:
-    store = rig.open(Account, Label)
+def the_feed_is_silent_about_writes_outside_the_chain(stores: Stores) -> None:
+    store = stores.open(Account, Label)
     count_up(store, [1])
     store.write_cursor(Cursor("sync", "1"))
     store.upsert_rows([Label(name="a", text="a")])
@@ -63,8 +63,8 @@ def the_feed_is_silent_about_writes_outside_the_chain(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_filter_hides_other_tables_commits_but_no_revert(rig: Rig) -> None:
-    store = rig.open(Account, Counter)
+def a_filter_hides_other_tables_commits_but_no_revert(stores: Stores) -> None:
+    store = stores.open(Account, Counter)
     store.apply_block(block(1), [Counter(name="k", amount=1)])
     count_up(store, [2])
     store.revert_to(1)
@@ -72,32 +72,32 @@ def a_filter_hides_other_tables_commits_but_no_revert(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_rewrite_that_only_removes_rows_names_their_table(rig: Rig) -> None:
-    store = rig.open(Account, Counter)
+def a_rewrite_that_only_removes_rows_names_their_table(stores: Stores) -> None:
+    store = stores.open(Account, Counter)
     count_up(store, [1, 2])
     store.write_range(2, 2, [])
     assert _told(feed(store))[-1] == (2, 2, ("account",))
 
 
 @case
-def a_subscriber_resumes_after_any_position_with_nothing_missed(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_subscriber_resumes_after_any_position_with_nothing_missed(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [1])
     count_up(store, [2])
     store.revert_to(1)
     items = feed(store)
-    store = rig.reopen(store, Account)
+    store = stores.reopen(store, Account)
     assert len(items) == 3
     for index, item in enumerate(items):
         assert feed(store, after=item.position) == items[index + 1 :]
 
 
 @case_keeping_all
-def a_subscription_starts_now_and_ends_when_idle(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_subscription_starts_now_and_ends_when_idle(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [1])
     assert list(store.subscribe(timeout=0.01)) == []
-    listener = rig.open(Account)
+    listener = stores.open(Account)
     with ThreadPoolExecutor(1) as pool:
         heard = pool.submit(lambda: next(iter(listener.subscribe(timeout=20))))
         height = 1
@@ -109,8 +109,8 @@ def a_subscription_starts_now_and_ends_when_idle(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_block_can_be_read_as_soon_as_the_feed_tells_of_it(rig: Rig) -> None:
-    store, listener = rig.open(Account), rig.open(Account)
+def a_block_can_be_read_as_soon_as_the_feed_tells_of_it(stores: Stores) -> None:
+    store, listener = stores.open(Account), stores.open(Account)
 
     def listen() -> list[int | None]:
         return [
@@ -127,8 +127,8 @@ def a_block_can_be_read_as_soon_as_the_feed_tells_of_it(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_prune_drops_the_items_below_the_floor_and_resuming_there_is_refused(rig: Rig) -> None:
-    store = rig.open(Account, retention=5, finality_depth=5)
+def a_prune_drops_the_items_below_the_floor_and_resuming_there_is_refused(stores: Stores) -> None:
+    store = stores.open(Account, retention=5, finality_depth=5)
     for batch in [1], [2], [3, 17], [20]:
         count_up(store, batch)
     items = feed(store)
@@ -140,12 +140,12 @@ def a_prune_drops_the_items_below_the_floor_and_resuming_there_is_refused(rig: R
 
 
 @case_keeping_all
-def a_prune_keeps_the_items_above_the_lowest_floor(rig: Rig) -> None:
-    rig.open(Counter).write_range(0, 1, [])
-    store = rig.open(Account, Counter, retention=5, finality_depth=5)
+def a_prune_keeps_the_items_above_the_lowest_floor(stores: Stores) -> None:
+    stores.open(Counter).write_range(0, 1, [])
+    store = stores.open(Account, Counter, retention=5, finality_depth=5)
     store.write_range(0, 1, [], entities=[Account])
     start = feed(store)[-1].position
-    follower = rig.open(Account)
+    follower = stores.open(Account)
     for height in 2, 3, 20:
         count_up(follower, [height])
     store.prune()

@@ -5,10 +5,10 @@ from typing import Any
 import pytest
 
 from state_store import Block, BlockNotRetainedError, ForkError
-from state_store_conformance.catalog import case_keeping_all
 from state_store_conformance.checks import current, heights, refused
-from state_store_conformance.rig import Rig
+from state_store_conformance.stores import Stores
 from state_store_conformance.tables import Account, count_up, credit, hash_of, put
+from state_store_conformance.variants import case_keeping_all
 
 _FELT = "5e1" * 21
 
@@ -18,8 +18,8 @@ def _child(height: int, parent: int, branch: int = 0) -> Block:
 
 
 @case_keeping_all
-def a_parent_below_the_newest_record_is_a_fork_over_a_skipped_slot(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_parent_below_the_newest_record_is_a_fork_over_a_skipped_slot(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [9, 10, 11])
     fork = _child(13, parent=10, branch=1)
     writes: list[Any] = [
@@ -38,8 +38,8 @@ def a_parent_below_the_newest_record_is_a_fork_over_a_skipped_slot(rig: Rig) -> 
 
 
 @case_keeping_all
-def a_fork_within_a_batch_leaves_the_blocks_before_it(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_fork_within_a_batch_leaves_the_blocks_before_it(stores: Stores) -> None:
+    store = stores.open(Account)
     blocks = [_child(1, 0), _child(3, 1), _child(6, 5), _child(8, 3), _child(9, 8)]
     with pytest.raises(ForkError, match="block 8"):
         store.apply_blocks([(each, []) for each in blocks])
@@ -47,10 +47,10 @@ def a_fork_within_a_batch_leaves_the_blocks_before_it(rig: Rig) -> None:
 
 
 @case_keeping_all
-def an_orphan_is_refused_in_whatever_order_its_neighbours_came(rig: Rig) -> None:
+def an_orphan_is_refused_in_whatever_order_its_neighbours_came(stores: Stores) -> None:
     parent, orphan, child = _child(10, 9), Block(11, hash_of(11)), _child(13, 10)
     for *earlier, last in (parent, child, orphan), (child, orphan, parent):
-        store = rig.neighbour().open(Account)
+        store = stores.neighbour().open(Account)
         for each in earlier:
             store.write_block(each)
         with refused(store, ForkError):
@@ -60,8 +60,8 @@ def an_orphan_is_refused_in_whatever_order_its_neighbours_came(rig: Rig) -> None
 
 
 @case_keeping_all
-def hashes_that_differ_in_leading_zeros_are_one_hash(rig: Rig) -> None:
-    store = rig.open(Account)
+def hashes_that_differ_in_leading_zeros_are_one_hash(stores: Stores) -> None:
+    store = stores.open(Account)
     short, padded, long = "0x" + _FELT, "0x0" + _FELT, "0x" + _FELT.zfill(101)
     store.apply_block(Block(1, short), [put("k", 1)])
     store.apply_block(Block(2, "0x0002", parent_hash=padded))
@@ -78,8 +78,8 @@ def hashes_that_differ_in_leading_zeros_are_one_hash(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_repeated_hash_is_refused_with_both_heights(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_repeated_hash_is_refused_with_both_heights(stores: Stores) -> None:
+    store = stores.open(Account)
     store.apply_block(Block(701, "0x0000"))
     again = Block(702, "0x00")
     writes: list[Any] = [store.apply_block, store.write_block]
@@ -91,8 +91,8 @@ def a_repeated_hash_is_refused_with_both_heights(rig: Rig) -> None:
 
 
 @case_keeping_all
-def rewind_stops_at_the_floor_unless_the_fork_is_seen_below_it(rig: Rig) -> None:
-    store = rig.open(Account, retention=100, finality_depth=10)
+def rewind_stops_at_the_floor_unless_the_fork_is_seen_below_it(stores: Stores) -> None:
+    store = stores.open(Account, retention=100, finality_depth=10)
     count_up(store, [400, 500, 1000])
     assert store.prune().floor == 900
     with refused(store, BlockNotRetainedError):

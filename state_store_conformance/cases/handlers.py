@@ -16,7 +16,6 @@ from state_store import (
     Revert,
     WriterConflictError,
 )
-from state_store_conformance.catalog import case, case_keeping_all
 from state_store_conformance.checks import (
     amounts,
     assert_timeline,
@@ -25,7 +24,7 @@ from state_store_conformance.checks import (
     heights,
     refused,
 )
-from state_store_conformance.rig import Rig
+from state_store_conformance.stores import Stores
 from state_store_conformance.tables import (
     Account,
     Allowance,
@@ -35,6 +34,7 @@ from state_store_conformance.tables import (
     hash_of,
     put,
 )
+from state_store_conformance.variants import case, case_keeping_all
 
 
 class CrashError(Exception):
@@ -42,9 +42,9 @@ class CrashError(Exception):
 
 
 @case
-def a_block_context_commits_on_a_clean_exit_and_not_before(rig: Rig) -> None:
-    store = rig.open(Account)
-    reader = rig.open(Account)
+def a_block_context_commits_on_a_clean_exit_and_not_before(stores: Stores) -> None:
+    store = stores.open(Account)
+    reader = stores.open(Account)
     with store.block(block(1)) as state:
         assert state.block == block(1)
         state.set(put("k", 1))
@@ -54,8 +54,8 @@ def a_block_context_commits_on_a_clean_exit_and_not_before(rig: Rig) -> None:
 
 
 @case
-def a_block_context_that_raises_writes_nothing_and_cannot_be_skipped(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_block_context_that_raises_writes_nothing_and_cannot_be_skipped(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [1])
     with pytest.raises(CrashError), store.block(block(2)) as state:
         state.set(put("k", 2))
@@ -68,8 +68,8 @@ def a_block_context_that_raises_writes_nothing_and_cannot_be_skipped(rig: Rig) -
 
 
 @case
-def a_handler_reads_its_own_writes(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_handler_reads_its_own_writes(stores: Stores) -> None:
+    store = stores.open(Account)
     store.apply_block(block(1), [put("a", 1), put("b", 1)])
     with store.block(block(2)) as state:
         state.delete(Account, "a")
@@ -81,8 +81,8 @@ def a_handler_reads_its_own_writes(rig: Rig) -> None:
 
 
 @case
-def a_handlers_page_is_full_after_it_deletes_a_row(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_handlers_page_is_full_after_it_deletes_a_row(stores: Stores) -> None:
+    store = stores.open(Account)
     store.apply_block(block(1), [put(name, 1) for name in "abc"])
     with store.block(block(2)) as state:
         state.delete(Account, "a")
@@ -91,8 +91,8 @@ def a_handlers_page_is_full_after_it_deletes_a_row(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_handlers_listing_merges_stored_and_uncommitted_rows(rig: Rig) -> None:
-    store = rig.open(Allowance)
+def a_handlers_listing_merges_stored_and_uncommitted_rows(stores: Stores) -> None:
+    store = stores.open(Allowance)
     store.apply_block(block(1), [Allowance(owner="a", slot=slot, amount=0) for slot in (1, 3, 5)])
     pages: list[object] = []
 
@@ -109,8 +109,8 @@ def a_handlers_listing_merges_stored_and_uncommitted_rows(rig: Rig) -> None:
 
 
 @case_keeping_all
-def an_update_needs_a_row_a_field_and_a_valid_value(rig: Rig) -> None:
-    store = rig.open(Account)
+def an_update_needs_a_row_a_field_and_a_valid_value(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [1])
     updates: list[tuple[str, dict[str, Any]]] = [
         ("absent", {"amount": 1}),
@@ -123,16 +123,16 @@ def an_update_needs_a_row_a_field_and_a_valid_value(rig: Rig) -> None:
 
 
 @case
-def process_shares_commits_and_each_block_sees_the_ones_before(rig: Rig) -> None:
-    store = rig.open(Account)
+def process_shares_commits_and_each_block_sees_the_ones_before(stores: Stores) -> None:
+    store = stores.open(Account)
     store.process([(block(height), 1) for height in range(1, 31)], credit)
     assert_timeline(store, {1: 1, 25: 25, 30: 30})
     assert len(feed(store)) < 30
 
 
 @case
-def a_revert_in_the_stream_undoes_committed_and_uncommitted_blocks(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_revert_in_the_stream_undoes_committed_and_uncommitted_blocks(stores: Stores) -> None:
+    store = stores.open(Account)
     store.process([(block(1), 1), (block(2), 10)], credit)
     stream: list[Any] = [
         (block(3), 100),
@@ -148,8 +148,8 @@ def a_revert_in_the_stream_undoes_committed_and_uncommitted_blocks(rig: Rig) -> 
 
 
 @case
-def a_failing_handler_keeps_every_earlier_block_and_none_of_its_own(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_failing_handler_keeps_every_earlier_block_and_none_of_its_own(stores: Stores) -> None:
+    store = stores.open(Account)
 
     def handler(state: BlockState, amount: int) -> None:
         credit(state, amount)
@@ -166,8 +166,8 @@ def a_failing_handler_keeps_every_earlier_block_and_none_of_its_own(rig: Rig) ->
 
 
 @case
-def a_failing_stream_keeps_every_block_that_it_gave(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_failing_stream_keeps_every_block_that_it_gave(stores: Stores) -> None:
+    store = stores.open(Account)
 
     def stream() -> Iterator[Any]:
         yield from [(block(1), 1), (block(2), 1)]
@@ -179,9 +179,9 @@ def a_failing_stream_keeps_every_block_that_it_gave(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_finished_block_is_committed_while_the_stream_waits(rig: Rig) -> None:
-    store = rig.open(Account)
-    reader = rig.open(Account)
+def a_finished_block_is_committed_while_the_stream_waits(stores: Stores) -> None:
+    store = stores.open(Account)
+    reader = stores.open(Account)
     seen = []
 
     def stream() -> Iterator[Any]:
@@ -196,8 +196,8 @@ def a_finished_block_is_committed_while_the_stream_waits(rig: Rig) -> None:
 
 
 @case_keeping_all
-def the_stream_may_call_the_store(rig: Rig) -> None:
-    store = rig.open(Account)
+def the_stream_may_call_the_store(stores: Stores) -> None:
+    store = stores.open(Account)
 
     def stream() -> Iterator[Any]:
         yield from [(block(1), 1), (block(2), 10)]
@@ -211,11 +211,11 @@ def the_stream_may_call_the_store(rig: Rig) -> None:
 
 
 @case
-def a_restart_skips_the_blocks_that_are_already_in(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_restart_skips_the_blocks_that_are_already_in(stores: Stores) -> None:
+    store = stores.open(Account)
     stream = [(block(height), height) for height in (1, 10, 100, 1000)]
     store.process(stream[:3], credit)
-    store = rig.reopen(store, Account)
+    store = stores.reopen(store, Account)
     handled = []
 
     def handler(state: BlockState, amount: int) -> None:
@@ -227,28 +227,28 @@ def a_restart_skips_the_blocks_that_are_already_in(rig: Rig) -> None:
 
 
 @case
-def a_restart_on_another_chain_is_a_fork(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_restart_on_another_chain_is_a_fork(stores: Stores) -> None:
+    store = stores.open(Account)
     store.process([(block(100), 1), (block(500), 1)], credit)
-    store = rig.reopen(store, Account)
+    store = stores.reopen(store, Account)
     for stranger in block(350), block(500, branch=1):
         with refused(store, ForkError):
             store.process([(block(100), 1), (stranger, 1), (block(600), 1)], credit)
 
 
 @case
-def the_second_piece_of_a_block_is_refused_and_not_skipped(rig: Rig) -> None:
-    store = rig.open(Account)
+def the_second_piece_of_a_block_is_refused_and_not_skipped(stores: Stores) -> None:
+    store = stores.open(Account)
     with pytest.raises(BlockOrderError):
         store.process([(block(1), 1), (block(2), 10), (block(2), 100), (block(3), 1000)], credit)
     assert (store.tip(), current(store)) == (2, 11)
 
 
 @case_keeping_all
-def a_block_that_read_a_table_since_rewritten_is_refused(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_block_that_read_a_table_since_rewritten_is_refused(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [1])
-    other = rig.open(Account)
+    other = stores.open(Account)
 
     def handler(state: BlockState, amount: int) -> None:
         credit(state, amount)
@@ -260,21 +260,21 @@ def a_block_that_read_a_table_since_rewritten_is_refused(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_handler_never_reads_a_cached_row_that_was_overwritten(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_handler_never_reads_a_cached_row_that_was_overwritten(stores: Stores) -> None:
+    store = stores.open(Account)
     store.process([(block(1), 1)], credit)
     store.apply_block(block(2), [put("k", 20)])
     store.process([(block(3), 1)], credit)
     assert current(store) == 21
-    rig.open(Account).write_block(block(3), [put("k", 300)])
+    stores.open(Account).write_block(block(3), [put("k", 300)])
     store.process([(block(4), 1)], credit)
     assert current(store) == 301
 
 
 @case_keeping_all
-def a_store_works_in_a_thread_that_already_runs_an_event_loop(rig: Rig) -> None:
+def a_store_works_in_a_thread_that_already_runs_an_event_loop(stores: Stores) -> None:
     async def notebook_cell() -> int | None:
-        store = rig.open(Account)
+        store = stores.open(Account)
         store.process([(block(1), 1), (block(2), 10)], credit)
         return current(store)
 

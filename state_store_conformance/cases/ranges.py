@@ -14,7 +14,6 @@ from state_store import (
     InvalidValueError,
     StateStoreError,
 )
-from state_store_conformance.catalog import case, case_keeping_all
 from state_store_conformance.checks import (
     amount_of,
     amounts,
@@ -25,7 +24,7 @@ from state_store_conformance.checks import (
     refused,
     versions,
 )
-from state_store_conformance.rig import Rig
+from state_store_conformance.stores import Stores
 from state_store_conformance.tables import (
     GENESIS_TIME,
     Account,
@@ -37,6 +36,7 @@ from state_store_conformance.tables import (
     put,
     remove,
 )
+from state_store_conformance.variants import case, case_keeping_all
 
 
 def _tally(state: BlockState, amount: int) -> None:
@@ -45,14 +45,14 @@ def _tally(state: BlockState, amount: int) -> None:
 
 
 @case_keeping_all
-def ranges_in_any_order_give_the_history_of_ascending_order(rig: Rig) -> None:
+def ranges_in_any_order_give_the_history_of_ascending_order(stores: Stores) -> None:
     ranges: list[Any] = [
         (0, 3, [(block(1), [put("k", 1), put("j", 1)]), (block(3), [put("k", 3)])]),
         (4, 6, [(block(4), [remove("k")]), (block(6), [put("j", 6), remove("j")])]),
         (7, 9, [(block(7), [remove("j"), put("k", 7)]), (block(9), [put("j", 9)])]),
     ]
     for order in permutations(ranges):
-        store = rig.neighbour().open(Account)
+        store = stores.neighbour().open(Account)
         for first, last, updates in order:
             store.write_range(first, last, updates)
         assert versions(store, "k") == [(1, 1, 3), (3, 3, 4), (7, 7, None)]
@@ -61,8 +61,8 @@ def ranges_in_any_order_give_the_history_of_ascending_order(rig: Rig) -> None:
 
 
 @case
-def a_backfilled_row_ends_at_a_later_delete_that_found_nothing(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_backfilled_row_ends_at_a_later_delete_that_found_nothing(stores: Stores) -> None:
+    store = stores.open(Account)
     store.apply_block(block(10), [put("k", 10)])
     store.apply_blocks([(block(20), [remove("k")]), (block(40), [remove("k")])])
     store.write_block(block(30), [put("k", 30)])
@@ -73,8 +73,8 @@ def a_backfilled_row_ends_at_a_later_delete_that_found_nothing(rig: Rig) -> None
 
 
 @case
-def a_backfilled_row_ends_at_a_later_write_that_changed_nothing(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_backfilled_row_ends_at_a_later_write_that_changed_nothing(stores: Stores) -> None:
+    store = stores.open(Account)
     store.apply_blocks([(block(10), [put("k", 1)]), (block(30), [put("k", 1)])])
     store.write_block(block(20), [put("k", 2)])
     assert_timeline(store, {10: 1, 19: 1, 20: 2, 29: 2, 30: 1})
@@ -82,8 +82,8 @@ def a_backfilled_row_ends_at_a_later_write_that_changed_nothing(rig: Rig) -> Non
 
 
 @case
-def a_range_replaces_everything_that_its_heights_held(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_range_replaces_everything_that_its_heights_held(stores: Stores) -> None:
+    store = stores.open(Account)
     store.apply_block(block(1), [put("k", 1), put("deleted", 1)])
     store.apply_block(block(2), [put("k", 2), remove("deleted"), put("created", 2)])
     count_up(store, [4])
@@ -95,8 +95,8 @@ def a_range_replaces_everything_that_its_heights_held(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_range_touches_only_the_tables_that_it_names(rig: Rig) -> None:
-    store = rig.open(Account, Counter)
+def a_range_touches_only_the_tables_that_it_names(stores: Stores) -> None:
+    store = stores.open(Account, Counter)
     store.apply_block(block(1), [put("k", 1), Counter(name="k", amount=1)])
     store.write_range(1, 5, [], entities=[Counter])
     assert (current(store), store.get_current(Counter, "k")) == (1, None)
@@ -107,8 +107,8 @@ def a_range_touches_only_the_tables_that_it_names(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_malformed_range_is_refused_whole(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_malformed_range_is_refused_whole(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [1, 2, 3])
     malformed: list[Any] = [
         (3, 2, []),
@@ -124,11 +124,11 @@ def a_malformed_range_is_refused_whole(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_rewrite_must_start_above_the_floor(rig: Rig) -> None:
-    store = rig.open(Account, retention=10, finality_depth=10)
+def a_rewrite_must_start_above_the_floor(stores: Stores) -> None:
+    store = stores.open(Account, retention=10, finality_depth=10)
     count_up(store, [1, 50, 60])
     assert store.prune().floor == 50
-    for handle in store, rig.open(Account):
+    for handle in store, stores.open(Account):
         with refused(handle, BlockNotRetainedError):
             handle.write_block(block(50), [])
     store.write_range(51, 60, [])
@@ -136,8 +136,8 @@ def a_rewrite_must_start_above_the_floor(rig: Rig) -> None:
 
 
 @case_keeping_all
-def block_records_stay_and_gain_the_fields_that_they_lacked(rig: Rig) -> None:
-    store = rig.open(Account)
+def block_records_stay_and_gain_the_fields_that_they_lacked(stores: Stores) -> None:
+    store = stores.open(Account)
     store.apply_blocks([(Block(1, hash=hash_of(1)), [put("k", 1)]), (Block(5), [])])
     store.write_block(Block(1, timestamp=block(1).timestamp), [put("k", 10)])
     store.record_blocks([block(3), block(5)])
@@ -149,16 +149,16 @@ def block_records_stay_and_gain_the_fields_that_they_lacked(rig: Rig) -> None:
 
 
 @case_keeping_all
-def recording_a_block_covers_nothing(rig: Rig) -> None:
-    store = rig.open(Account)
+def recording_a_block_covers_nothing(stores: Stores) -> None:
+    store = stores.open(Account)
     store.write_range(5, 6, [])
     store.record_blocks([block(2)])
     assert (heights(store), covered(store)) == ([2], ([(5, 6)], [(0, 4)], None))
 
 
 @case_keeping_all
-def a_block_record_must_agree_with_itself_and_its_neighbours(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_block_record_must_agree_with_itself_and_its_neighbours(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [2])
     store.apply_block(Block(6, hash_of(6), block(6).timestamp, parent_hash=hash_of(5)))
     contradictions = [
@@ -178,10 +178,10 @@ def a_block_record_must_agree_with_itself_and_its_neighbours(rig: Rig) -> None:
 
 
 @case
-def a_range_fetched_before_another_handles_revert_is_refused_once(rig: Rig) -> None:
-    follower = rig.open(Account)
+def a_range_fetched_before_another_handles_revert_is_refused_once(stores: Stores) -> None:
+    follower = stores.open(Account)
     count_up(follower, [80, 110])
-    backfill, below = rig.open(Account), rig.open(Account)
+    backfill, below = stores.open(Account), stores.open(Account)
     follower.revert_to(95)
     with refused(backfill, ForkError):
         backfill.write_range(90, 110, [(block(100), [put("k", 100)])])
@@ -191,25 +191,25 @@ def a_range_fetched_before_another_handles_revert_is_refused_once(rig: Rig) -> N
 
 
 @case
-def a_late_table_is_unreadable_in_handlers_until_it_is_backfilled(rig: Rig) -> None:
+def a_late_table_is_unreadable_in_handlers_until_it_is_backfilled(stores: Stores) -> None:
     stream = [(block(height), 1) for height in (10, 500, 999, 1000)]
-    first = rig.open(Account)
+    first = stores.open(Account)
     first.process(stream, credit)
     first.prune()
-    store = rig.open(Account, Counter)
+    store = stores.open(Account, Counter)
     with pytest.raises(BlockNotCoveredError):
         store.process([(block(1001), 1)], _tally)
     assert store.tip() == 1000
-    rig.open(Account, Counter).process(stream, _tally, entities=[Counter])
+    stores.open(Account, Counter).process(stream, _tally, entities=[Counter])
     store.process([(block(1001), 1)], _tally)
     assert covered(store, Counter) == ([(0, 1001)], [], 1001)
     assert (amount_of(store.get_as_of(Counter, "k", 1001)), current(store)) == (5, 4)
 
 
 @case
-def a_backfill_resumes_at_the_consensus_height_and_ends_at_the_tip(rig: Rig) -> None:
-    count_up(rig.open(Account), [2, 4, 6, 8])
-    store = rig.open(Account, Counter)
+def a_backfill_resumes_at_the_consensus_height_and_ends_at_the_tip(stores: Stores) -> None:
+    count_up(stores.open(Account), [2, 4, 6, 8])
+    store = stores.open(Account, Counter)
     stream = [(block(height), height) for height in (2, 4, 6, 8, 10)]
     store.process(stream[:2], _tally, entities=[Counter])
     assert covered(store, Counter) == ([(0, 4)], [(5, 8)], 4)
@@ -225,9 +225,9 @@ def a_backfill_resumes_at_the_consensus_height_and_ends_at_the_tip(rig: Rig) -> 
 
 
 @case_keeping_all
-def a_backfill_reads_other_tables_as_of_each_block_and_cannot_write_them(rig: Rig) -> None:
-    count_up(rig.open(Account), [1, 2, 3, 4])
-    store = rig.open(Account, Counter)
+def a_backfill_reads_other_tables_as_of_each_block_and_cannot_write_them(stores: Stores) -> None:
+    count_up(stores.open(Account), [1, 2, 3, 4])
+    store = stores.open(Account, Counter)
 
     def copy(state: BlockState, _: None) -> None:
         (listed,) = state.list(Account).rows
@@ -241,19 +241,19 @@ def a_backfill_reads_other_tables_as_of_each_block_and_cannot_write_them(rig: Ri
 
 
 @case_keeping_all
-def a_backfill_does_not_read_its_own_tables_future(rig: Rig) -> None:
-    count_up(rig.open(Account), [1, 2])
-    store = rig.open(Account, Counter)
+def a_backfill_does_not_read_its_own_tables_future(stores: Stores) -> None:
+    count_up(stores.open(Account), [1, 2])
+    store = stores.open(Account, Counter)
     store.apply_block(block(3), [Counter(name="k", amount=100)])
     store.process([(block(1), 1), (block(2), 1)], _tally, entities=[Counter])
     assert [amount_of(store.get_as_of(Counter, "k", height)) for height in (1, 2, 3)] == [1, 2, 100]
 
 
 @case
-def a_backfill_and_a_follower_do_not_stop_each_other(rig: Rig) -> None:
-    follower = rig.open(Account)
+def a_backfill_and_a_follower_do_not_stop_each_other(stores: Stores) -> None:
+    follower = stores.open(Account)
     count_up(follower, [1, 2, 3])
-    store = rig.open(Account, Counter)
+    store = stores.open(Account, Counter)
 
     def handler(state: BlockState, amount: int) -> None:
         _tally(state, amount)

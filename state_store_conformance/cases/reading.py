@@ -5,9 +5,8 @@ from typing import Any
 import pytest
 
 from state_store import BlockNotCoveredError, Delete, Entity, Indexed, InvalidValueError, Key
-from state_store_conformance.catalog import case, case_keeping_all
 from state_store_conformance.checks import amounts, assert_reads_refused, retains, versions
-from state_store_conformance.rig import Rig
+from state_store_conformance.stores import Stores
 from state_store_conformance.tables import (
     Account,
     Allowance,
@@ -17,6 +16,7 @@ from state_store_conformance.tables import (
     put,
     remove,
 )
+from state_store_conformance.variants import case, case_keeping_all
 
 
 class Claim(Entity):
@@ -25,8 +25,8 @@ class Claim(Entity):
 
 
 @case
-def get_many_answers_in_the_order_of_its_keys(rig: Rig) -> None:
-    store = rig.open(Account)
+def get_many_answers_in_the_order_of_its_keys(stores: Stores) -> None:
+    store = stores.open(Account)
     store.apply_block(block(1), [put("a", 1), put("b", 1)])
     store.apply_block(block(2), [put("b", 2), remove("a"), put("c", 2)])
     keys = ["c", "a", "b", "c"]
@@ -37,8 +37,8 @@ def get_many_answers_in_the_order_of_its_keys(rig: Rig) -> None:
 
 
 @case
-def a_listing_stops_at_its_limit_and_says_where_to_go_on(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_listing_stops_at_its_limit_and_says_where_to_go_on(stores: Stores) -> None:
+    store = stores.open(Account)
     store.apply_block(block(1), [put(name, 1) for name in "dbac"])
     for reverse, first, second in (False, "ab", "cd"), (True, "dc", "ba"):
         page = store.list_current(Account, limit=2, reverse=reverse)
@@ -48,16 +48,16 @@ def a_listing_stops_at_its_limit_and_says_where_to_go_on(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_page_holds_a_hundred_rows_unless_told_otherwise(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_page_holds_a_hundred_rows_unless_told_otherwise(stores: Stores) -> None:
+    store = stores.open(Account)
     store.apply_block(block(1), [put(f"{index:03}", index) for index in range(101)])
     for page in store.list_current(Account), store.list_as_of(Account, 1):
         assert (len(page.rows), page.next) == (100, "099")
 
 
 @case
-def pages_skip_rows_that_are_deleted_or_not_yet_born(rig: Rig) -> None:
-    store = rig.open(Account)
+def pages_skip_rows_that_are_deleted_or_not_yet_born(stores: Stores) -> None:
+    store = stores.open(Account)
     store.apply_block(block(1), [put(name, 1) for name in "acegi"])
     store.apply_block(block(2), [remove("a"), remove("c"), put("e", 2), remove("i")])
     store.apply_block(block(3), [put("b", 3), put("f", 3), put("z", 3)])
@@ -72,8 +72,8 @@ def pages_skip_rows_that_are_deleted_or_not_yet_born(rig: Rig) -> None:
 
 
 @case
-def a_prefix_selects_whole_leading_id_columns(rig: Rig) -> None:
-    store = rig.open(Allowance)
+def a_prefix_selects_whole_leading_id_columns(stores: Stores) -> None:
+    store = stores.open(Allowance)
     keys = [("", 0), ("a", -1), ("a", 2), ("a", 10), ("a\0", 0), ("ab", 0), ("b", 0)]
     store.apply_block(block(1), [Allowance(owner=o, slot=s, amount=1) for o, s in keys[::-1]])
 
@@ -95,8 +95,8 @@ def a_prefix_selects_whole_leading_id_columns(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_key_of_several_columns_is_a_tuple(rig: Rig) -> None:
-    store = rig.open(Allowance)
+def a_key_of_several_columns_is_a_tuple(stores: Stores) -> None:
+    store = stores.open(Allowance)
     one, two = (Allowance(owner="a", slot=slot, amount=slot) for slot in (1, 2))
     store.apply_block(block(1), [one, two])
     store.apply_block(block(2), [Delete(Allowance, ("a", 1))])
@@ -106,8 +106,8 @@ def a_key_of_several_columns_is_a_tuple(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_malformed_read_is_refused(rig: Rig) -> None:
-    store = rig.open(Account, Allowance)
+def a_malformed_read_is_refused(stores: Stores) -> None:
+    store = stores.open(Account, Allowance)
     count_up(store, [1])
     keys: list[Any] = ["a", ("a",), ("a", 1, 2), (1, "a"), ("a", None)]
     for key in keys:
@@ -128,16 +128,16 @@ def a_malformed_read_is_refused(rig: Rig) -> None:
 
 
 @case
-def a_read_above_the_tip_is_refused(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_read_above_the_tip_is_refused(stores: Stores) -> None:
+    store = stores.open(Account)
     assert_reads_refused(store, 0, BlockNotCoveredError)
     count_up(store, [5])
     assert_reads_refused(store, 6, BlockNotCoveredError)
 
 
 @case_keeping_all
-def a_scan_gives_every_row_of_one_block_in_key_order(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_scan_gives_every_row_of_one_block_in_key_order(stores: Stores) -> None:
+    store = stores.open(Account)
     names = [f"{index:04}" for index in range(1200)]
     store.apply_block(block(1), [put(name, 1) for name in names])
     store.apply_block(block(2), [remove(name) for name in names[1:-1]])
@@ -146,8 +146,8 @@ def a_scan_gives_every_row_of_one_block_in_key_order(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_filter_on_past_state_sees_only_the_version_of_that_height(rig: Rig) -> None:
-    store = rig.open(Claim)
+def a_filter_on_past_state_sees_only_the_version_of_that_height(stores: Stores) -> None:
+    store = stores.open(Claim)
     store.apply_block(block(1000), [Claim(id=1, status="PENDING")])
     store.apply_block(block(2000), [Claim(id=1, status="CLAIMED")])
     store.apply_block(block(3000))
@@ -156,8 +156,8 @@ def a_filter_on_past_state_sees_only_the_version_of_that_height(rig: Rig) -> Non
 
 
 @case_keeping_all
-def a_history_lists_the_versions_that_hold_within_its_bounds(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_history_lists_the_versions_that_hold_within_its_bounds(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [10, 20])
     store.apply_block(block(30), [remove("k"), put("other", 1)])
     count_up(store, [40])
@@ -171,8 +171,8 @@ def a_history_lists_the_versions_that_hold_within_its_bounds(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_diff_lists_the_keys_whose_rows_differ(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_diff_lists_the_keys_whose_rows_differ(stores: Stores) -> None:
+    store = stores.open(Account)
     store.apply_block(block(1), [put(name, 1) for name in ("changed", "gone", "restored", "same")])
     store.apply_block(block(2), [put("restored", 2), put("brief", 2), put("changed", 2)])
     store.apply_block(block(3), [put("restored", 1), remove("brief"), remove("gone")])

@@ -5,10 +5,10 @@ from typing import Any
 import pytest
 
 from state_store import InvalidValueError
-from state_store_conformance.catalog import case, case_keeping_all
 from state_store_conformance.checks import refused
-from state_store_conformance.rig import Rig
+from state_store_conformance.stores import Stores
 from state_store_conformance.tables import Account, Label, Price, block, count_up, put, time_of
+from state_store_conformance.variants import case, case_keeping_all
 
 
 def _label(name: str, text: Any = "") -> Label:
@@ -16,12 +16,12 @@ def _label(name: str, text: Any = "") -> Label:
 
 
 @case_keeping_all
-def records_are_upserted_listed_and_deleted_without_a_block(rig: Rig) -> None:
-    store = rig.open(Label)
+def records_are_upserted_listed_and_deleted_without_a_block(stores: Stores) -> None:
+    store = stores.open(Label)
     store.upsert_rows([_label("c"), _label("a", "old"), _label("b"), _label("d")])
     store.upsert_rows([_label("a", "newer"), _label("a", "newest")])
     store.delete_rows(Label, ["b", "never written"])
-    store = rig.reopen(store, Label)
+    store = stores.reopen(store, Label)
     assert store.get_current(Label, "a") == _label("a", "newest")
     assert store.get_current(Label, "b") is None
     page = store.list_current(Label, limit=2, reverse=True)
@@ -31,16 +31,16 @@ def records_are_upserted_listed_and_deleted_without_a_block(rig: Rig) -> None:
 
 
 @case_keeping_all
-def one_bad_record_refuses_them_all(rig: Rig) -> None:
-    store = rig.open(Label)
+def one_bad_record_refuses_them_all(stores: Stores) -> None:
+    store = stores.open(Label)
     with pytest.raises(InvalidValueError):
         store.upsert_rows([_label("a"), _label("b", 5)])
     assert store.get_current(Label, "a") is None
 
 
 @case
-def reverts_and_prunes_leave_records_and_series_alone(rig: Rig) -> None:
-    store = rig.open(Account, Label, Price)
+def reverts_and_prunes_leave_records_and_series_alone(stores: Stores) -> None:
+    store = stores.open(Account, Label, Price)
     count_up(store, [1, 20, 40])
     store.upsert_rows([_label("a")])
     store.upsert_time_rows(Price, {"eth": 1.0}, time_of(40))
@@ -51,8 +51,8 @@ def reverts_and_prunes_leave_records_and_series_alone(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_verb_refuses_a_table_of_the_wrong_kind(rig: Rig) -> None:
-    store: Any = rig.open(Account, Label, Price)
+def a_verb_refuses_a_table_of_the_wrong_kind(stores: Stores) -> None:
+    store: Any = stores.open(Account, Label, Price)
     count_up(store, [1])
     misuses: list[Any] = [
         lambda: store.upsert_rows([put("k", 0)]),

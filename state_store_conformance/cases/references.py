@@ -6,9 +6,8 @@ from typing import Any
 import pytest
 
 from state_store import Block, BlockNotRetainedError, NoSuchBlockError, Store
-from state_store_conformance.catalog import case, case_keeping_all
 from state_store_conformance.checks import assert_reads_refused, retains
-from state_store_conformance.rig import Rig
+from state_store_conformance.stores import Stores
 from state_store_conformance.tables import (
     GENESIS_TIME,
     Account,
@@ -18,6 +17,7 @@ from state_store_conformance.tables import (
     put,
     time_of,
 )
+from state_store_conformance.variants import case, case_keeping_all
 
 
 def _assert_no_such_block(store: Store, at: Any, reason: str) -> None:
@@ -29,8 +29,8 @@ def _assert_no_such_block(store: Store, at: Any, reason: str) -> None:
 
 
 @case
-def a_height_a_hash_and_a_time_name_the_same_block(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_height_a_hash_and_a_time_name_the_same_block(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [1, 10, 15])
     for height in 1, 10, 15:
         elsewhere = time_of(height).astimezone(timezone(timedelta(hours=-7)))
@@ -46,8 +46,8 @@ def a_height_a_hash_and_a_time_name_the_same_block(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_time_is_the_highest_block_at_or_before_it(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_time_is_the_highest_block_at_or_before_it(stores: Stores) -> None:
+    store = stores.open(Account)
     store.apply_blocks(
         [(Block(h, timestamp=GENESIS_TIME + t), []) for h, t in [(1, 0), (2, 5), (3, 5), (9, 10)]]
     )
@@ -56,16 +56,16 @@ def a_time_is_the_highest_block_at_or_before_it(rig: Rig) -> None:
 
 
 @case
-def an_unknown_hash_or_a_time_before_the_first_block_is_refused(rig: Rig) -> None:
-    store = rig.open(Account)
+def an_unknown_hash_or_a_time_before_the_first_block_is_refused(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [5])
     _assert_no_such_block(store, hash_of(5, branch=1), "unknown-hash")
     _assert_no_such_block(store, time_of(5, plus=-1), "before-first-block")
 
 
 @case_keeping_all
-def a_time_that_missing_timestamps_leave_open_is_refused(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_time_that_missing_timestamps_leave_open_is_refused(stores: Stores) -> None:
+    store = stores.open(Account)
     store.apply_blocks([(b, []) for b in (block(1), Block(2), block(3), block(4), Block(5))])
     _assert_no_such_block(store, time_of(2), "missing-timestamps")
     _assert_no_such_block(store, time_of(6), "missing-timestamps")
@@ -73,19 +73,19 @@ def a_time_that_missing_timestamps_leave_open_is_refused(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_height_stands_for_itself_whether_recorded_or_not(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_height_stands_for_itself_whether_recorded_or_not(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [5, 10])
     assert (store.resolve_block_number(7), store.get_block(7)) == (7, None)
     assert (store.resolve_block_number(11), store.get_block(11)) == (None, None)
 
 
 @case
-def the_hash_of_a_replaced_block_is_unknown(rig: Rig) -> None:
-    store = rig.open(Account)
+def the_hash_of_a_replaced_block_is_unknown(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [9, 10])
     assert store.get_as_of(Account, "k", hash_of(10)) == put("k", 10)
-    other = rig.open(Account)
+    other = stores.open(Account)
     other.revert_to(9)
     other.apply_block(block(10, branch=1), [put("k", -10)])
     _assert_no_such_block(store, hash_of(10), "unknown-hash")
@@ -93,8 +93,8 @@ def the_hash_of_a_replaced_block_is_unknown(rig: Rig) -> None:
 
 
 @case
-def recent_blocks_come_newest_first_with_all_their_fields(rig: Rig) -> None:
-    store = rig.open(Account)
+def recent_blocks_come_newest_first_with_all_their_fields(stores: Stores) -> None:
+    store = stores.open(Account)
     blocks = [block(1), Block(2, hash_of(2), GENESIS_TIME + 99, hash_of(1)), Block(30)]
     store.apply_blocks([(each, []) for each in blocks])
     assert list(store.recent_blocks(2)) == [blocks[2], blocks[1]]

@@ -5,7 +5,6 @@ from typing import Any
 import pytest
 
 from state_store import BlockNotRetainedError, ConfigurationError
-from state_store_conformance.catalog import case, case_keeping_all
 from state_store_conformance.checks import (
     amounts,
     assert_reads_refused,
@@ -15,8 +14,9 @@ from state_store_conformance.checks import (
     refused,
     versions,
 )
-from state_store_conformance.rig import Rig
+from state_store_conformance.stores import Stores
 from state_store_conformance.tables import Account, Counter, block, count_up, hash_of, put, remove
+from state_store_conformance.variants import case, case_keeping_all
 
 
 def window(blocks: int) -> dict[str, Any]:
@@ -24,28 +24,28 @@ def window(blocks: int) -> dict[str, Any]:
 
 
 @case
-def capabilities_report_the_retention_in_force(rig: Rig) -> None:
-    capabilities = rig.open(Account).capabilities
-    assert capabilities.retention == rig.mode.retention
-    assert capabilities.finality_depth == rig.mode.finality_depth
-    assert capabilities.as_of == (rig.mode.retention != "revert-only")
+def capabilities_report_the_retention_in_force(stores: Stores) -> None:
+    capabilities = stores.open(Account).capabilities
+    assert capabilities.retention == stores.mode.retention
+    assert capabilities.finality_depth == stores.mode.finality_depth
+    assert capabilities.as_of == (stores.mode.retention != "revert-only")
     assert not capabilities.read_only
 
 
 @case_keeping_all
-def a_window_needs_a_finality_depth_that_fits_in_it(rig: Rig) -> None:
+def a_window_needs_a_finality_depth_that_fits_in_it(stores: Stores) -> None:
     with pytest.raises(ConfigurationError) as caught:
-        rig.connect([Account], retention=64, finality_depth=128)
+        stores.connect([Account], retention=64, finality_depth=128)
     assert "64" in str(caught.value)
     assert "128" in str(caught.value)
     for retention, depth in (64, None), (-1, -1), ("forever", 1), (True, 1):
         with pytest.raises(ConfigurationError):
-            rig.connect([Account], retention=retention, finality_depth=depth)
+            stores.connect([Account], retention=retention, finality_depth=depth)
 
 
 @case
-def pruning_changes_no_answer_and_no_refusal(rig: Rig) -> None:
-    store = rig.open(Account)
+def pruning_changes_no_answer_and_no_refusal(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, range(1, 13))
     expected = {height: height for height in range(1, 13)}
     assert_timeline(store, expected)
@@ -55,8 +55,8 @@ def pruning_changes_no_answer_and_no_refusal(rig: Rig) -> None:
 
 
 @case_keeping_all
-def every_read_outside_the_window_is_refused_pruned_or_not(rig: Rig) -> None:
-    store = rig.open(Account, **window(10))
+def every_read_outside_the_window_is_refused_pruned_or_not(stores: Stores) -> None:
+    store = stores.open(Account, **window(10))
     count_up(store, range(1, 41))
     for _ in "before pruning", "after":
         assert_reads_refused(store, 29, BlockNotRetainedError)
@@ -71,27 +71,27 @@ def every_read_outside_the_window_is_refused_pruned_or_not(rig: Rig) -> None:
 
 
 @case_keeping_all
-def revert_only_refuses_every_read_below_the_tip(rig: Rig) -> None:
-    store = rig.open(Account, retention="revert-only")
+def revert_only_refuses_every_read_below_the_tip(stores: Stores) -> None:
+    store = stores.open(Account, retention="revert-only")
     count_up(store, range(1, 11))
     assert_reads_refused(store, 9, BlockNotRetainedError)
     assert store.get_as_of(Account, "k", 10) == put("k", 10)
 
 
 @case_keeping_all
-def without_a_window_or_a_finality_depth_nothing_is_pruned(rig: Rig) -> None:
-    count_up(rig.open(Account), range(1, 11))
+def without_a_window_or_a_finality_depth_nothing_is_pruned(stores: Stores) -> None:
+    count_up(stores.open(Account), range(1, 11))
     for retention, depth in (None, None), (None, 2), ("revert-only", None):
-        report = rig.open(Account, retention=retention, finality_depth=depth).prune()
+        report = stores.open(Account, retention=retention, finality_depth=depth).prune()
         assert (report.versions_deleted, report.complete) == (0, True)
-    store = rig.open(Account)
+    store = stores.open(Account)
     store.revert_to(1)
     assert current(store) == 1
 
 
 @case_keeping_all
-def revert_only_keeps_its_finality_depth_for_reverts(rig: Rig) -> None:
-    store = rig.open(Account, retention="revert-only", finality_depth=3)
+def revert_only_keeps_its_finality_depth_for_reverts(stores: Stores) -> None:
+    store = stores.open(Account, retention="revert-only", finality_depth=3)
     count_up(store, range(1, 11))
     assert store.prune().versions_deleted == 6
     with refused(store, BlockNotRetainedError):
@@ -101,8 +101,8 @@ def revert_only_keeps_its_finality_depth_for_reverts(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_prune_deletes_the_versions_closed_at_or_below_the_floor(rig: Rig) -> None:
-    store = rig.open(Account, **window(5))
+def a_prune_deletes_the_versions_closed_at_or_below_the_floor(stores: Stores) -> None:
+    store = stores.open(Account, **window(5))
     store.apply_block(block(1), [put("live", 1), put("gone", 1), put("k", 1)])
     store.apply_block(block(2), [remove("gone")])
     count_up(store, [15, 16, 20])
@@ -113,8 +113,8 @@ def a_prune_deletes_the_versions_closed_at_or_below_the_floor(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_prune_keeps_to_its_budget_and_resumes(rig: Rig) -> None:
-    store = rig.open(Account, Counter, **window(1))
+def a_prune_keeps_to_its_budget_and_resumes(stores: Stores) -> None:
+    store = stores.open(Account, Counter, **window(1))
     rows: list[Any] = [kind(name=name, amount=1) for kind in (Account, Counter) for name in "abcde"]
     store.apply_blocks([(block(height), rows) for height in range(1, 5)])
     reports = [store.prune(max_versions=3) for _ in range(7)]
@@ -124,8 +124,8 @@ def a_prune_keeps_to_its_budget_and_resumes(rig: Rig) -> None:
 
 
 @case
-def rows_that_outlived_a_prune_come_back_after_a_revert(rig: Rig) -> None:
-    store = rig.open(Account)
+def rows_that_outlived_a_prune_come_back_after_a_revert(stores: Stores) -> None:
+    store = stores.open(Account)
     store.apply_block(block(1), [put("a", 1), put("b", 1)])
     store.apply_block(block(90))
     store.prune()
@@ -136,8 +136,8 @@ def rows_that_outlived_a_prune_come_back_after_a_revert(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_revert_reaches_every_height_down_to_the_floor_and_no_lower(rig: Rig) -> None:
-    store = rig.open(Account, **window(50))
+def a_revert_reaches_every_height_down_to_the_floor_and_no_lower(stores: Stores) -> None:
+    store = stores.open(Account, **window(50))
     count_up(store, range(1, 101))
     assert store.prune().floor == 50
     for height in range(100, 49, -1):
@@ -148,16 +148,16 @@ def a_revert_reaches_every_height_down_to_the_floor_and_no_lower(rig: Rig) -> No
 
 
 @case
-def only_the_pruned_floor_limits_a_revert(rig: Rig) -> None:
-    store = rig.open(Account)
+def only_the_pruned_floor_limits_a_revert(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, range(1, 31))
     store.revert_to(2)
     assert (store.tip(), current(store)) == (2, 2)
 
 
 @case_keeping_all
-def the_floor_does_not_fall_with_the_tip(rig: Rig) -> None:
-    store = rig.open(Account, **window(10))
+def the_floor_does_not_fall_with_the_tip(stores: Stores) -> None:
+    store = stores.open(Account, **window(10))
     count_up(store, range(1, 41))
     store.prune()
     store.revert_to(35)
@@ -167,8 +167,8 @@ def the_floor_does_not_fall_with_the_tip(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_pruned_height_of_a_sparse_chain_is_refused_and_never_absent(rig: Rig) -> None:
-    store = rig.open(Account, **window(100))
+def a_pruned_height_of_a_sparse_chain_is_refused_and_never_absent(stores: Stores) -> None:
+    store = stores.open(Account, **window(100))
     count_up(store, [100, 500, 505, 1000])
     store.prune()
     with refused(store, BlockNotRetainedError):
@@ -179,13 +179,13 @@ def a_pruned_height_of_a_sparse_chain_is_refused_and_never_absent(rig: Rig) -> N
 
 
 @case_keeping_all
-def every_handle_honours_the_floor_whatever_its_options(rig: Rig) -> None:
-    pruner = rig.open(Account, **window(10))
+def every_handle_honours_the_floor_whatever_its_options(stores: Stores) -> None:
+    pruner = stores.open(Account, **window(10))
     count_up(pruner, range(1, 41))
-    earlier = rig.open(Account)
+    earlier = stores.open(Account)
     assert earlier.get_as_of(Account, "k", 29) == put("k", 29)
     pruner.prune()
-    for store in earlier, rig.reopen(pruner, Account), rig.open(Account, **window(35)):
+    for store in earlier, stores.reopen(pruner, Account), stores.open(Account, **window(35)):
         assert_reads_refused(store, 29, BlockNotRetainedError)
         with refused(store, BlockNotRetainedError):
             store.revert_to(29)
@@ -193,10 +193,10 @@ def every_handle_honours_the_floor_whatever_its_options(rig: Rig) -> None:
 
 
 @case_keeping_all
-def the_floor_of_an_undeclared_table_limits_a_revert(rig: Rig) -> None:
-    store = rig.open(Counter, **window(2))
+def the_floor_of_an_undeclared_table_limits_a_revert(stores: Stores) -> None:
+    store = stores.open(Counter, **window(2))
     store.apply_blocks([(block(h), [Counter(name="k", amount=h)]) for h in range(1, 11)])
     store.prune()
-    other = rig.open(Account)
+    other = stores.open(Account)
     with refused(other, BlockNotRetainedError):
         other.revert_to(7)

@@ -3,7 +3,6 @@
 from typing import Any
 
 from state_store import Block, InvalidValueError, NoSuchBlockError
-from state_store_conformance.catalog import case, case_keeping_all
 from state_store_conformance.checks import (
     amounts,
     assert_timeline,
@@ -12,7 +11,7 @@ from state_store_conformance.checks import (
     refused,
     versions,
 )
-from state_store_conformance.rig import Rig
+from state_store_conformance.stores import Stores
 from state_store_conformance.tables import (
     Account,
     Counter,
@@ -26,11 +25,12 @@ from state_store_conformance.tables import (
     time_of,
     transfer,
 )
+from state_store_conformance.variants import case, case_keeping_all
 
 
 @case
-def a_revert_restores_updated_and_deleted_rows_and_drops_new_ones(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_revert_restores_updated_and_deleted_rows_and_drops_new_ones(stores: Stores) -> None:
+    store = stores.open(Account)
     store.apply_block(block(1), [put("a", 1), put("b", 1)])
     store.apply_block(block(2), [put("a", 2), remove("b"), put("c", 2)])
     store.revert_to(1)
@@ -39,8 +39,8 @@ def a_revert_restores_updated_and_deleted_rows_and_drops_new_ones(rig: Rig) -> N
 
 
 @case
-def a_revert_to_a_deletion_does_not_revive_the_row(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_revert_to_a_deletion_does_not_revive_the_row(stores: Stores) -> None:
+    store = stores.open(Account)
     store.apply_block(block(1), [put("k", 1)])
     store.apply_block(block(2), [remove("k")])
     store.apply_block(block(3), [put("k", 3)])
@@ -50,8 +50,8 @@ def a_revert_to_a_deletion_does_not_revive_the_row(rig: Rig) -> None:
 
 
 @case
-def a_store_that_forked_twice_equals_one_that_never_did(rig: Rig) -> None:
-    forked, straight = rig.open(Account), rig.neighbour().open(Account)
+def a_store_that_forked_twice_equals_one_that_never_did(stores: Stores) -> None:
+    forked, straight = stores.open(Account), stores.neighbour().open(Account)
     count_up(forked, range(7, 11))
     forked.revert_to(9)
     forked.revert_to(7)
@@ -66,8 +66,8 @@ def a_store_that_forked_twice_equals_one_that_never_did(rig: Rig) -> None:
 
 
 @case
-def a_revert_by_hash_or_time_lands_inside_a_batch(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_revert_by_hash_or_time_lands_inside_a_batch(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, range(1, 11))
     store.revert_to(hash_of(6))
     assert (store.tip(), current(store)) == (6, 6)
@@ -76,8 +76,8 @@ def a_revert_by_hash_or_time_lands_inside_a_batch(rig: Rig) -> None:
 
 
 @case
-def a_counter_goes_back_down_when_the_new_branch_skips_its_block(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_counter_goes_back_down_when_the_new_branch_skips_its_block(stores: Stores) -> None:
+    store = stores.open(Account)
     store.process([(block(1), 1), (block(2), 10)], credit)
     store.revert_to(1)
     store.process([(block(3, branch=1), 100)], credit)
@@ -85,8 +85,8 @@ def a_counter_goes_back_down_when_the_new_branch_skips_its_block(rig: Rig) -> No
 
 
 @case
-def a_revert_between_sparse_blocks_lowers_the_tip_to_that_height(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_revert_between_sparse_blocks_lowers_the_tip_to_that_height(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [10, 20])
     store.revert_to(15)
     assert (store.tip(), current(store), heights(store)) == (15, 10, [10])
@@ -95,20 +95,20 @@ def a_revert_between_sparse_blocks_lowers_the_tip_to_that_height(rig: Rig) -> No
 
 
 @case
-def a_revert_undoes_tables_that_its_handle_does_not_declare(rig: Rig) -> None:
-    store = rig.open(Account, Counter, Transfer)
+def a_revert_undoes_tables_that_its_handle_does_not_declare(stores: Stores) -> None:
+    store = stores.open(Account, Counter, Transfer)
     for height in 1, 2:
         rows: list[Any] = [put("k", height), Counter(name="k", amount=height), transfer(height)]
         store.apply_block(block(height), rows)
-    rig.open(Account).revert_to(1)
+    stores.open(Account).revert_to(1)
     assert store.get_current(Counter, "k") == Counter(name="k", amount=1)
     assert [row.position for _, row in store.events(Transfer)] == [1]
     assert current(store) == 1
 
 
 @case
-def a_revert_reports_what_went(rig: Rig) -> None:
-    store = rig.open(Account, Counter)
+def a_revert_reports_what_went(stores: Stores) -> None:
+    store = stores.open(Account, Counter)
     count_up(store, [1, 2, 5])
     store.apply_block(block(9), [put("other", 1), Counter(name="k", amount=1)])
     report = store.revert_to(1)
@@ -117,8 +117,8 @@ def a_revert_reports_what_went(rig: Rig) -> None:
 
 
 @case
-def a_revert_at_or_above_the_tip_undoes_nothing(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_revert_at_or_above_the_tip_undoes_nothing(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [5])
     for height in 5, 50:
         report = store.revert_to(height)
@@ -127,8 +127,8 @@ def a_revert_at_or_above_the_tip_undoes_nothing(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_revert_to_something_that_is_no_block_is_refused(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_revert_to_something_that_is_no_block_is_refused(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [1, 2, 3])
     nonsense: list[Any] = [None, True, -5, 1.0, time_of(1).replace(tzinfo=None)]
     for at in nonsense:
@@ -139,8 +139,8 @@ def a_revert_to_something_that_is_no_block_is_refused(rig: Rig) -> None:
 
 
 @case
-def a_rewind_asks_newest_first_and_keeps_the_newest_match(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_rewind_asks_newest_first_and_keeps_the_newest_match(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [10, 20, 30, 40])
     asked = []
 
@@ -154,16 +154,16 @@ def a_rewind_asks_newest_first_and_keeps_the_newest_match(rig: Rig) -> None:
 
 
 @case
-def a_rewind_on_the_right_chain_undoes_nothing(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_rewind_on_the_right_chain_undoes_nothing(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [10, 20])
     assert store.rewind(hash_of).blocks == 0
     assert (store.tip(), current(store)) == (20, 20)
 
 
 @case_keeping_all
-def a_rewind_does_not_take_a_block_without_a_hash_for_a_match(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_rewind_does_not_take_a_block_without_a_hash_for_a_match(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [10])
     store.apply_block(Block(20), [put("k", 20)])
     count_up(store, [30])

@@ -16,9 +16,8 @@ from state_store import (
     WriterConflictError,
     connect,
 )
-from state_store_conformance.catalog import case, case_keeping_all, heavy_case
 from state_store_conformance.checks import amount_of, current, feed, refused
-from state_store_conformance.rig import Rig
+from state_store_conformance.stores import Stores
 from state_store_conformance.tables import (
     Account,
     Label,
@@ -30,6 +29,7 @@ from state_store_conformance.tables import (
     put,
     time_of,
 )
+from state_store_conformance.variants import case, case_keeping_all, heavy_case
 
 
 def _shift(store: Store, height: int) -> None:
@@ -38,26 +38,26 @@ def _shift(store: Store, height: int) -> None:
 
 
 @case
-def the_second_of_two_writers_is_refused_and_writes_nothing(rig: Rig) -> None:
-    first = rig.open(Account)
+def the_second_of_two_writers_is_refused_and_writes_nothing(stores: Stores) -> None:
+    first = stores.open(Account)
     first.apply_block(block(10), [put("k", 100)])
-    second = rig.open(Account)
+    second = stores.open(Account)
     assert current(first) == current(second) == 100
     first.apply_block(block(11), [put("k", 110)])
     with refused(second, WriterConflictError):
         second.apply_block(block(12), [put("k", 105)], cursor=Cursor("sync", "12"))
     with refused(second, WriterConflictError):
         second.revert_to(10)
-    successor = rig.reopen(second, Account)
+    successor = stores.reopen(second, Account)
     successor.process([(block(12), 5)], credit)
     assert current(successor) == 115
 
 
 @case
-def a_writer_notices_a_rival_that_left_the_tip_at_the_same_height(rig: Rig) -> None:
-    writer = rig.open(Account)
+def a_writer_notices_a_rival_that_left_the_tip_at_the_same_height(stores: Stores) -> None:
+    writer = stores.open(Account)
     count_up(writer, [1, 2])
-    rival = rig.open(Account)
+    rival = stores.open(Account)
     rival.revert_to(1)
     rival.apply_block(block(2, branch=1))
     with refused(writer, WriterConflictError):
@@ -65,19 +65,19 @@ def a_writer_notices_a_rival_that_left_the_tip_at_the_same_height(rig: Rig) -> N
 
 
 @case_keeping_all
-def a_range_that_raises_the_tip_stops_another_writer(rig: Rig) -> None:
-    writer = rig.open(Account)
+def a_range_that_raises_the_tip_stops_another_writer(stores: Stores) -> None:
+    writer = stores.open(Account)
     count_up(writer, [1])
-    rig.open(Account).write_range(2, 5, [])
+    stores.open(Account).write_range(2, 5, [])
     with refused(writer, WriterConflictError):
         writer.apply_block(block(6))
 
 
 @case
-def work_that_leaves_the_tip_alone_does_not_stop_the_writer(rig: Rig) -> None:
-    writer = rig.open(Account)
+def work_that_leaves_the_tip_alone_does_not_stop_the_writer(stores: Stores) -> None:
+    writer = stores.open(Account)
     count_up(writer, [1, 2, 20])
-    other = rig.open(Account, Label, Price)
+    other = stores.open(Account, Label, Price)
     other.write_block(block(19), [put("j", 19)])
     other.record_blocks([block(18)])
     other.upsert_rows([Label(name="a", text="a")])
@@ -90,9 +90,9 @@ def work_that_leaves_the_tip_alone_does_not_stop_the_writer(rig: Rig) -> None:
 
 
 @case_keeping_all
-def exactly_one_of_several_racing_writers_wins(rig: Rig) -> None:
-    count_up(rig.open(Account), [0])
-    handles = [rig.open(Account) for _ in range(4)]
+def exactly_one_of_several_racing_writers_wins(stores: Stores) -> None:
+    count_up(stores.open(Account), [0])
+    handles = [stores.open(Account) for _ in range(4)]
     start = Barrier(len(handles))
 
     def race(height: int) -> list[int]:
@@ -108,9 +108,9 @@ def exactly_one_of_several_racing_writers_wins(rig: Rig) -> None:
 
 
 @case_keeping_all
-def concurrent_ranges_all_land(rig: Rig) -> None:
-    shared = rig.open(Account)
-    handles = [shared, shared, rig.open(Account), rig.open(Account)]
+def concurrent_ranges_all_land(stores: Stores) -> None:
+    shared = stores.open(Account)
+    handles = [shared, shared, stores.open(Account), stores.open(Account)]
 
     def backfill(lane: int) -> None:
         for height in reversed(range(lane, 16, 4)):
@@ -123,8 +123,8 @@ def concurrent_ranges_all_land(rig: Rig) -> None:
 
 
 @case_keeping_all
-def readers_that_share_the_writers_handle_never_see_half_a_block(rig: Rig) -> None:
-    store = rig.open(Account)
+def readers_that_share_the_writers_handle_never_see_half_a_block(stores: Stores) -> None:
+    store = stores.open(Account)
     _shift(store, 0)
 
     def write() -> None:
@@ -148,8 +148,8 @@ def readers_that_share_the_writers_handle_never_see_half_a_block(rig: Rig) -> No
 
 
 @case_keeping_all
-def a_long_scan_keeps_to_one_block_and_one_branch(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_long_scan_keeps_to_one_block_and_one_branch(stores: Stores) -> None:
+    store = stores.open(Account)
     store.apply_block(block(0), [put(f"m{index:05}", 0) for index in range(2500)])
     _shift(store, 1)
     rows = iter(store.scan(Account))
@@ -165,8 +165,8 @@ def a_long_scan_keeps_to_one_block_and_one_branch(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_read_by_hash_that_races_reorgs_is_right_or_refused(rig: Rig) -> None:
-    writer, reader = rig.open(Account), rig.open(Account)
+def a_read_by_hash_that_races_reorgs_is_right_or_refused(stores: Stores) -> None:
+    writer, reader = stores.open(Account), stores.open(Account)
     count_up(writer, [9, 10])
 
     def reorganise() -> None:
@@ -202,13 +202,15 @@ def _follow(url: str, options: dict[str, Any]) -> tuple[list[int], set[int]]:
 
 
 @heavy_case
-def a_reader_in_another_process_hears_every_block_and_never_fails_the_writer(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_reader_in_another_process_hears_every_block_and_never_fails_the_writer(
+    stores: Stores,
+) -> None:
+    store = stores.open(Account)
     if not store.capabilities.durable:
         pytest.skip("this store lives in one process")
     _shift(store, 0)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        following = pool.submit(_follow, rig.backend.url, rig.backend.portable_options)
+        following = pool.submit(_follow, stores.backend.url, stores.backend.portable_options)
         while store.read_cursor("reader") is None and not following.done():
             wait([following], timeout=0.02)
         for height in range(1, 41):

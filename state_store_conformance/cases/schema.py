@@ -19,9 +19,8 @@ from state_store import (
     UInt256,
     declare,
 )
-from state_store_conformance.catalog import case, case_keeping_all
 from state_store_conformance.checks import current, observe, refused, retains
-from state_store_conformance.rig import Rig
+from state_store_conformance.stores import Stores
 from state_store_conformance.tables import (
     Account,
     Allowance,
@@ -35,6 +34,7 @@ from state_store_conformance.tables import (
     time_of,
     transfer,
 )
+from state_store_conformance.variants import case, case_keeping_all
 
 
 class NotedAccount(Entity, name="account"):
@@ -57,33 +57,33 @@ def _table(name: str, *fields: str) -> Any:
 
 
 @case_keeping_all
-def only_migrate_creates_a_store(rig: Rig) -> None:
-    store = rig.connect([Account])
+def only_migrate_creates_a_store(stores: Stores) -> None:
+    store = stores.connect([Account])
     with pytest.raises(NotMigratedError):
         store.apply_block(block(1), [put("k", 1)])
     with pytest.raises(NotMigratedError):
         current(store)
     with pytest.raises(NotMigratedError):
-        rig.connect([Account]).tip()
+        stores.connect([Account]).tip()
     store.migrate()
     count_up(store, [1])
     assert current(store) == 1
 
 
 @case
-def migrating_again_changes_nothing(rig: Rig) -> None:
-    store = rig.open(Account)
+def migrating_again_changes_nothing(stores: Stores) -> None:
+    store = stores.open(Account)
     store.apply_block(block(1), [put("k", 1)], cursor=Cursor("sync", "1"))
     before = observe(store)
     store.migrate()
-    assert observe(rig.open(Account)) == before
+    assert observe(stores.open(Account)) == before
 
 
 @case_keeping_all
-def a_handle_without_declarations_loads_those_in_the_store(rig: Rig) -> None:
-    store = rig.open(Allowance, PoolState, Transfer, Label, Price)
+def a_handle_without_declarations_loads_those_in_the_store(stores: Stores) -> None:
+    store = stores.open(Allowance, PoolState, Transfer, Label, Price)
     store.apply_block(block(1), [Allowance(owner="a", slot=1, amount=2), transfer(0)])
-    loaded = rig.connect()
+    loaded = stores.connect()
     assert set(loaded.entities) == {"allowance", "pool_state", "transfer", "label", "price"}
     tables: Any = loaded.entities
     row: Any = loaded.get_current(tables["allowance"], ("a", 1))
@@ -94,10 +94,10 @@ def a_handle_without_declarations_loads_those_in_the_store(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_table_declared_at_run_time_is_the_same_table(rig: Rig) -> None:
-    count_up(rig.open(Account), [1])
+def a_table_declared_at_run_time_is_the_same_table(stores: Stores) -> None:
+    count_up(stores.open(Account), [1])
     table: Any = declare("account", id=["name"], fields={"name": str, "amount": int}, kind=Entity)
-    row: Any = rig.open(table).get_current(table, "k")
+    row: Any = stores.open(table).get_current(table, "k")
     assert asdict(row) == {"name": "k", "amount": 1}
     with pytest.raises(FrozenInstanceError):
         row.amount = 2
@@ -106,11 +106,11 @@ def a_table_declared_at_run_time_is_the_same_table(rig: Rig) -> None:
 
 
 @case
-def a_new_optional_field_reads_none_in_old_versions(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_new_optional_field_reads_none_in_old_versions(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [90])
     store.apply_block(block(100), [put("k", 100)], cursor=Cursor("sync", "100"))
-    store = rig.reopen(store, NotedAccount)
+    store = stores.reopen(store, NotedAccount)
     assert store.get_current(NotedAccount, "k") == NotedAccount(name="k", amount=100)
     assert store.read_cursor("sync") == "100"
     noted = NotedAccount(name="k", amount=101, note="new")
@@ -123,33 +123,33 @@ def a_new_optional_field_reads_none_in_old_versions(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_row_replaces_the_whole_stored_row(rig: Rig) -> None:
-    store = rig.open(NotedAccount)
+def a_row_replaces_the_whole_stored_row(stores: Stores) -> None:
+    store = stores.open(NotedAccount)
     store.apply_block(block(1), [NotedAccount(name="k", amount=1, note="old")])
     store.apply_block(block(2), [NotedAccount(name="k", amount=2)])
     assert store.get_current(NotedAccount, "k") == NotedAccount(name="k", amount=2, note=None)
 
 
 @case_keeping_all
-def an_index_can_be_added_and_older_handles_still_write(rig: Rig) -> None:
-    old = rig.open(Account)
+def an_index_can_be_added_and_older_handles_still_write(stores: Stores) -> None:
+    old = stores.open(Account)
     count_up(old, [1])
-    new = rig.open(IndexedAccount)
+    new = stores.open(IndexedAccount)
     count_up(old, [2])
     assert [v.row.amount for v in new.history(IndexedAccount, "k")] == [1, 2]
 
 
 @case_keeping_all
-def a_handle_that_lacks_a_stored_field_reads_but_cannot_write(rig: Rig) -> None:
-    old = rig.open(Account, Counter)
+def a_handle_that_lacks_a_stored_field_reads_but_cannot_write(stores: Stores) -> None:
+    old = stores.open(Account, Counter)
     count_up(old, [1])
-    new = rig.open(NotedAccount, Counter)
+    new = stores.open(NotedAccount, Counter)
     with refused(old, SchemaMismatchError) as caught:
         old.apply_block(block(2), [put("k", 2)])
     assert "note" in str(caught.value)
     new.apply_block(block(2), [NotedAccount(name="k", amount=2, note="filled")])
     assert current(old) == 2
-    old = rig.reopen(old, Account, Counter)
+    old = stores.reopen(old, Account, Counter)
     with refused(old, SchemaMismatchError):
         old.apply_block(block(3), [put("k", 3)])
     with refused(old, SchemaMismatchError):
@@ -159,8 +159,8 @@ def a_handle_that_lacks_a_stored_field_reads_but_cannot_write(rig: Rig) -> None:
 
 
 @case_keeping_all
-def any_other_difference_is_refused_by_name_and_migrates_nothing(rig: Rig) -> None:
-    store = rig.open(Account)
+def any_other_difference_is_refused_by_name_and_migrates_nothing(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [1])
     fields: dict[str, Any] = {"name": str, "amount": int}
     differences: list[tuple[str, Any]] = [
@@ -170,20 +170,20 @@ def any_other_difference_is_refused_by_name_and_migrates_nothing(rig: Rig) -> No
         ("account", declare("account", id=["name"], fields=fields, kind=Record)),
     ]
     for word, table in differences:
-        other = rig.connect([Counter, table])
+        other = stores.connect([Counter, table])
         with refused(store, SchemaMismatchError) as caught:
             other.migrate()
         assert word in str(caught.value)
         with pytest.raises(SchemaMismatchError):
-            rig.connect([table]).list_current(table)
-    assert set(rig.connect().entities) == {"account"}
+            stores.connect([table]).list_current(table)
+    assert set(stores.connect().entities) == {"account"}
 
 
 @case_keeping_all
-def sql_keywords_are_legal_names(rig: Rig) -> None:
+def sql_keywords_are_legal_names(stores: Stores) -> None:
     fields = ["table", "order", "group", "index", "rowid", "oid", "lower", "upper"]
     table = _table("select", *fields)
-    store = rig.open(table)
+    store = stores.open(table)
     rows = [table(id=1, **dict.fromkeys(fields, value)) for value in (7, 8)]
     store.apply_blocks([(block(1), rows[:1]), (block(2), rows[1:])])
     assert [version.row for version in store.history(table, 1)] == rows
@@ -192,18 +192,18 @@ def sql_keywords_are_legal_names(rig: Rig) -> None:
 
 
 @case_keeping_all
-def names_that_an_engine_could_confuse_are_kept_apart(rig: Rig) -> None:
+def names_that_an_engine_could_confuse_are_kept_apart(stores: Stores) -> None:
     long = ["x" * 62 + "a", "x" * 62 + "b"]
     like_internals = ["t", "t_live", "t_pkey", "t_lower", "t_id", "blocks", "cursors", "meta"]
     tables = [_table(name, *long) for name in [*long, *like_internals]]
-    store = rig.open(*tables)
+    store = stores.open(*tables)
     rows = [table(id=1, **{long[0]: n, long[1]: -n}) for n, table in enumerate(tables)]
     store.apply_block(block(1), rows)
     assert [store.get_current(table, 1) for table in tables] == rows
 
 
 @case_keeping_all
-def names_that_some_engine_cannot_hold_are_refused_everywhere(rig: Rig) -> None:
+def names_that_some_engine_cannot_hold_are_refused_everywhere(stores: Stores) -> None:
     for name in "", "_private", "x" * 64, "é", 'a"b', "a b", "a.b", "$a":
         with pytest.raises(DeclarationError):
             _table(name)
@@ -212,18 +212,18 @@ def names_that_some_engine_cannot_hold_are_refused_everywhere(rig: Rig) -> None:
     with pytest.raises(DeclarationError):
         _table("fine", "xmin")
     with pytest.raises(DeclarationError):
-        rig.open(_table("fine", "value", "Value"))
+        stores.open(_table("fine", "value", "Value"))
     with pytest.raises(DeclarationError):
-        rig.open(_table("pool"), _table("Pool"))
+        stores.open(_table("pool"), _table("Pool"))
     with pytest.raises(DeclarationError):
-        rig.open(Account, NotedAccount)
-    rig.open(_table("pool"))
+        stores.open(Account, NotedAccount)
+    stores.open(_table("pool"))
     with pytest.raises((DeclarationError, SchemaMismatchError)):
-        rig.open(_table("POOL"))
+        stores.open(_table("POOL"))
 
 
 @case_keeping_all
-def a_declaration_needs_a_sortable_id_and_known_types(rig: Rig) -> None:
+def a_declaration_needs_a_sortable_id_and_known_types(stores: Stores) -> None:
     malformed: list[tuple[list[str], dict[str, Any]]] = [
         ([], {"a": int}),
         (["missing"], {"a": int}),
@@ -234,13 +234,13 @@ def a_declaration_needs_a_sortable_id_and_known_types(rig: Rig) -> None:
     ]
     for key, fields in malformed:
         with pytest.raises(DeclarationError):
-            rig.open(declare("malformed", id=key, fields=fields))
+            stores.open(declare("malformed", id=key, fields=fields))
 
 
 @case_keeping_all
-def namespaces_are_separate_stores_and_drop_removes_only_one(rig: Rig) -> None:
-    neighbour = rig.neighbour()
-    kept, dropped = rig.open(Account), neighbour.open(Account)
+def namespaces_are_separate_stores_and_drop_removes_only_one(stores: Stores) -> None:
+    neighbour = stores.neighbour()
+    kept, dropped = stores.open(Account), neighbour.open(Account)
     count_up(kept, [1])
     dropped.apply_block(block(7), [put("k", 7)], cursor=Cursor("sync", "7"))
     assert (kept.tip(), current(kept), kept.read_cursor("sync")) == (1, 1, None)
@@ -253,9 +253,9 @@ def namespaces_are_separate_stores_and_drop_removes_only_one(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_read_only_handle_follows_the_writer_and_refuses_every_write(rig: Rig) -> None:
-    writer = rig.open(Account, Label, Price)
-    reader = rig.connect([Account, Label, Price], read_only=True, retention=1, finality_depth=1)
+def a_read_only_handle_follows_the_writer_and_refuses_every_write(stores: Stores) -> None:
+    writer = stores.open(Account, Label, Price)
+    reader = stores.connect([Account, Label, Price], read_only=True, retention=1, finality_depth=1)
     count_up(writer, [1, 2, 3])
     assert reader.capabilities.read_only
     assert current(reader) == 3
@@ -275,10 +275,10 @@ def a_read_only_handle_follows_the_writer_and_refuses_every_write(rig: Rig) -> N
 
 
 @case_keeping_all
-def a_closed_handle_says_so(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_closed_handle_says_so(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [1])
-    rig.close(store)
+    stores.close(store)
     with pytest.raises(ClosedError):
         current(store)
     with pytest.raises(ClosedError):

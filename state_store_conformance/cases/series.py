@@ -8,9 +8,9 @@ from typing import Any
 import pytest
 
 from state_store import InvalidValueError, Store
-from state_store_conformance.catalog import case_keeping_all
-from state_store_conformance.rig import Rig
+from state_store_conformance.stores import Stores
 from state_store_conformance.tables import Price
+from state_store_conformance.variants import case_keeping_all
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 
@@ -34,8 +34,8 @@ def _value(row: Price | None) -> float | None:
 
 
 @case_keeping_all
-def a_bucket_ends_at_a_minute_and_keeps_its_latest_sample(rig: Rig) -> None:
-    store = rig.open(Price)
+def a_bucket_ends_at_a_minute_and_keeps_its_latest_sample(stores: Stores) -> None:
+    store = stores.open(Price)
     _sample(store, 10, 60, 59, 60.5, 170, 130)
     assert _kept(store) == [60, 60.5, 170]
     assert _kept(store, 60.5, 170) == [60.5, 170]
@@ -45,8 +45,8 @@ def a_bucket_ends_at_a_minute_and_keeps_its_latest_sample(rig: Rig) -> None:
 
 
 @case_keeping_all
-def the_later_write_wins_a_tie_whatever_its_time_zone(rig: Rig) -> None:
-    store = rig.open(Price)
+def the_later_write_wins_a_tie_whatever_its_time_zone(stores: Stores) -> None:
+    store = stores.open(Price)
     store.upsert_time_rows(Price, {"eth": 2.0, "btc": 3.0}, _at(30))
     store.upsert_time_rows(Price, {"eth": 1.0}, _at(30).astimezone(timezone(timedelta(hours=9))))
     (row,) = store.series(Price, "eth", _at(0), _at(60))
@@ -55,17 +55,17 @@ def the_later_write_wins_a_tie_whatever_its_time_zone(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_late_sample_never_replaces_a_newer_current_value(rig: Rig) -> None:
-    store = rig.open(Price)
+def a_late_sample_never_replaces_a_newer_current_value(stores: Stores) -> None:
+    store = stores.open(Price)
     _sample(store, 590, 100, 580)
-    store = rig.reopen(store, Price)
+    store = stores.reopen(store, Price)
     assert _value(store.get_current(Price, "eth")) == 590
     assert _kept(store) == [100, 590]
 
 
 @case_keeping_all
-def get_bucket_rounds_up_and_get_as_of_never_sees_the_future(rig: Rig) -> None:
-    store = rig.open(Price)
+def get_bucket_rounds_up_and_get_as_of_never_sees_the_future(stores: Stores) -> None:
+    store = stores.open(Price)
     _sample(store, 50, 110, 300)
     times = [0, 1, 50, 60, 61, 110, 240, 241, 300, DAY]
     buckets = [_value(store.get_bucket(Price, "eth", _at(time))) for time in times]
@@ -75,8 +75,8 @@ def get_bucket_rounds_up_and_get_as_of_never_sees_the_future(rig: Rig) -> None:
 
 
 @case_keeping_all
-def samples_in_any_order_leave_the_same_series(rig: Rig) -> None:
-    store = rig.open(Price)
+def samples_in_any_order_leave_the_same_series(stores: Stores) -> None:
+    store = stores.open(Price)
     times = list(range(20, 601, 20))
     Random(0).shuffle(times)
     _sample(store, *times)
@@ -84,8 +84,8 @@ def samples_in_any_order_leave_the_same_series(rig: Rig) -> None:
 
 
 @case_keeping_all
-def compacting_coarsens_to_hours_after_a_week_and_to_days_after_ninety(rig: Rig) -> None:
-    store = rig.open(Price)
+def compacting_coarsens_to_hours_after_a_week_and_to_days_after_ninety(stores: Stores) -> None:
+    store = stores.open(Price)
     ancient = [HOUR, 5 * HOUR, DAY, DAY + MINUTE]
     old = [50 * DAY + offset for offset in (MINUTE, 30 * MINUTE, HOUR + MINUTE, 2 * HOUR)]
     recent = [99 * DAY + MINUTE, 99 * DAY + 2 * MINUTE]
@@ -100,8 +100,8 @@ def compacting_coarsens_to_hours_after_a_week_and_to_days_after_ninety(rig: Rig)
 
 
 @case_keeping_all
-def a_bad_sample_or_a_naive_time_refuses_the_whole_write(rig: Rig) -> None:
-    store = rig.open(Price)
+def a_bad_sample_or_a_naive_time_refuses_the_whole_write(stores: Stores) -> None:
+    store = stores.open(Price)
     writes: list[Any] = [
         ({"eth": 1.0, "btc": nan}, _at(0)),
         ({"eth": 1.0, 5: 1.0}, _at(0)),

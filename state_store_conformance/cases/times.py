@@ -14,9 +14,8 @@ from state_store import (
     NoSuchBlockError,
     Store,
 )
-from state_store_conformance.catalog import case, case_keeping_all
 from state_store_conformance.checks import amount_of, assert_reads_refused, refused
-from state_store_conformance.rig import Rig
+from state_store_conformance.stores import Stores
 from state_store_conformance.tables import (
     GENESIS_TIME,
     Account,
@@ -28,6 +27,7 @@ from state_store_conformance.tables import (
     time_of,
     transfer,
 )
+from state_store_conformance.variants import case, case_keeping_all
 
 
 def _at(milliseconds: float) -> datetime:
@@ -41,8 +41,8 @@ def _between(store: Store, first: Any, last: Any) -> list[int]:
 
 
 @case
-def a_time_after_the_newest_blocks_is_refused_until_it_is_reached(rig: Rig) -> None:
-    store, soon = rig.open(Account, Transfer), time_of(1, plus=0.001)
+def a_time_after_the_newest_blocks_is_refused_until_it_is_reached(stores: Stores) -> None:
+    store, soon = stores.open(Account, Transfer), time_of(1, plus=0.001)
     assert_reads_refused(store, soon, BlockNotCoveredError)
     count_up(store, [1])
     assert_reads_refused(store, soon, BlockNotCoveredError)
@@ -57,11 +57,11 @@ def a_time_after_the_newest_blocks_is_refused_until_it_is_reached(rig: Rig) -> N
 
 
 @case_keeping_all
-def a_block_keeps_its_fraction_of_a_second(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_block_keeps_its_fraction_of_a_second(stores: Stores) -> None:
+    store = stores.open(Account)
     given = [Block(1, timestamp=_at(0)), Block(2, timestamp=_at(250.001)), Block(3)]
     store.apply_blocks([(each, []) for each in given])
-    found = rig.reopen(store, Account).recent_blocks()[::-1]
+    found = stores.reopen(store, Account).recent_blocks()[::-1]
     assert found == given
     assert [each.time for each in found] == [_at(0), _at(250.001), None]
     assert [each.timestamp for each in found] == [GENESIS_TIME, GENESIS_TIME, None]
@@ -70,8 +70,8 @@ def a_block_keeps_its_fraction_of_a_second(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_time_is_placed_among_the_blocks_of_one_second(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_time_is_placed_among_the_blocks_of_one_second(stores: Stores) -> None:
+    store = stores.open(Account)
     times = [-500, *range(100, 1000, 10), 990, 1500]
     store.apply_blocks([(Block(n, timestamp=_at(t)), [put("k", n)]) for n, t in enumerate(times)])
     for asked in -500, 0, 99.999, 100, 105, 555, 990, 1000, 1499, 1500:
@@ -82,8 +82,8 @@ def a_time_is_placed_among_the_blocks_of_one_second(rig: Rig) -> None:
 
 
 @case_keeping_all
-def time_never_steps_back_within_a_second(rig: Rig) -> None:
-    store = rig.open(Account)
+def time_never_steps_back_within_a_second(stores: Stores) -> None:
+    store = stores.open(Account)
     store.apply_blocks([(Block(n, timestamp=_at(100 * n)), []) for n in (2, 6, 8)])
     store.record_blocks([Block(3), Block(5)])
     store.revert_to(7)
@@ -97,8 +97,8 @@ def time_never_steps_back_within_a_second(rig: Rig) -> None:
 
 
 @case_keeping_all
-def whole_seconds_agree_with_any_fraction_of_that_second(rig: Rig) -> None:
-    store = rig.open(Account)
+def whole_seconds_agree_with_any_fraction_of_that_second(stores: Stores) -> None:
+    store = stores.open(Account)
     whole, exact = Block(1, timestamp=GENESIS_TIME), Block(1, timestamp=_at(300))
     store.apply_block(whole)
     assert store.process([(exact, None)], lambda state, payload: None) == 0
@@ -112,8 +112,8 @@ def whole_seconds_agree_with_any_fraction_of_that_second(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_time_that_steps_back_is_no_fork_if_the_parent_link_holds(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_time_that_steps_back_is_no_fork_if_the_parent_link_holds(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [1, 5])
     store.revert_to(2)  # a height without a record
     early = Block(3, hash_of(3), time_of(1, plus=-20), hash_of(1))
@@ -129,8 +129,8 @@ def a_time_that_steps_back_is_no_fork_if_the_parent_link_holds(rig: Rig) -> None
 
 
 @case_keeping_all
-def events_between_two_times_are_those_of_the_blocks_within_them(rig: Rig) -> None:
-    store = rig.open(Transfer)
+def events_between_two_times_are_those_of_the_blocks_within_them(stores: Stores) -> None:
+    store = stores.open(Transfer)
     times = {2: 100, 3: 100, 4: 400, 9: 5000, 10: 5001}
     store.apply_blocks([(Block(n, timestamp=_at(t)), [transfer(0)]) for n, t in times.items()])
     bounds = [-9000, 99, 100, 101, 400, 1000, 4999, 5000, 5001]
@@ -146,8 +146,8 @@ def events_between_two_times_are_those_of_the_blocks_within_them(rig: Rig) -> No
 
 
 @case_keeping_all
-def a_window_of_time_is_refused_where_its_edge_is_not_known(rig: Rig) -> None:
-    store = rig.open(Transfer)
+def a_window_of_time_is_refused_where_its_edge_is_not_known(stores: Stores) -> None:
+    store = stores.open(Transfer)
     store.write_range(0, 4, [(block(2), [transfer(0)])])
     store.write_range(8, 12, [(each, [transfer(0)]) for each in (block(8), block(9), Block(10))])
     store.apply_block(block(13))

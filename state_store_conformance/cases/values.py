@@ -31,10 +31,10 @@ from state_store import (
     declare,
     to_dict,
 )
-from state_store_conformance.catalog import case_keeping_all, heavy_case
 from state_store_conformance.checks import feed
-from state_store_conformance.rig import Rig
+from state_store_conformance.stores import Stores
 from state_store_conformance.tables import block
+from state_store_conformance.variants import case_keeping_all, heavy_case
 
 CHECKSUMMED = "0x5aAeb6053F3E94C9b9A09f33669435E7Ef1BeAed"
 TEXTS = ["", "a\0b", "a\0c", "\u2028", "\U0001f600", "'\"; --", "$set", " a ", "007", "\\x00"]
@@ -108,12 +108,12 @@ REFUSED: dict[str, list[Any]] = {
 
 
 @case_keeping_all
-def every_type_comes_back_exactly_as_it_was_written(rig: Rig) -> None:
-    store = rig.open(Sample)
+def every_type_comes_back_exactly_as_it_was_written(stores: Stores) -> None:
+    store = stores.open(Sample)
     written = [{field: value} for field, values in ACCEPTED.items() for value in values]
     rows = [Sample(id=index, **fields) for index, fields in enumerate([*written, {}])]
     store.apply_block(block(1), rows)
-    store = rig.reopen(store, Sample)
+    store = stores.reopen(store, Sample)
     for found in list(store.scan(Sample)), store.get_many(Sample, range(len(rows)), 1):
         assert found == rows
         for row, fields in zip(found, written, strict=False):
@@ -122,15 +122,15 @@ def every_type_comes_back_exactly_as_it_was_written(rig: Rig) -> None:
 
 
 @case_keeping_all
-def negative_zero_is_stored_as_zero(rig: Rig) -> None:
-    store = rig.open(Sample)
+def negative_zero_is_stored_as_zero(stores: Stores) -> None:
+    store = stores.open(Sample)
     store.apply_block(block(1), [Sample(id=1, real=-0.0)])
     assert [copysign(1, row.real) for row in store.scan(Sample) if row.real == 0] == [1]
 
 
 @case_keeping_all
-def a_wrong_type_or_range_is_refused_by_name_before_anything_is_written(rig: Rig) -> None:
-    store = rig.open(Sample)
+def a_wrong_type_or_range_is_refused_by_name_before_anything_is_written(stores: Stores) -> None:
+    store = stores.open(Sample)
     for field, values in REFUSED.items():
         for value in values:
             fields: dict[str, Any] = {"id": 2, field: value}
@@ -144,7 +144,7 @@ def a_wrong_type_or_range_is_refused_by_name_before_anything_is_written(rig: Rig
 
 
 @case_keeping_all
-def keys_sort_by_value_or_by_bytes(rig: Rig) -> None:
+def keys_sort_by_value_or_by_bytes(stores: Stores) -> None:
     ascending: list[tuple[Any, list[Any]]] = [
         (str, ["", "B", "_", "a", "a\0b", "a\0c", "a ", "é", "\u2028", "\ufffd", "\U0001f600"]),
         (bytes, [b"", b"\0", b"\0\0", b"\0\xff", b"\x01", b"\xff", b"\xff\0"]),
@@ -158,7 +158,7 @@ def keys_sort_by_value_or_by_bytes(rig: Rig) -> None:
         declare(f"keyed_{index}", id=["id"], fields={"id": kind})
         for index, (kind, _) in enumerate(ascending)
     ]
-    store = rig.open(*tables)
+    store = stores.open(*tables)
     expected = {table: keys for table, (_, keys) in zip(tables, ascending, strict=True)}
     store.apply_block(
         block(1), [table(id=key) for table in tables for key in expected[table][::-1]]
@@ -171,8 +171,8 @@ def keys_sort_by_value_or_by_bytes(rig: Rig) -> None:
 
 
 @case_keeping_all
-def wide_integers_and_decimals_sum_exactly(rig: Rig) -> None:
-    store = rig.open(Sample)
+def wide_integers_and_decimals_sum_exactly(stores: Stores) -> None:
+    store = stores.open(Sample)
     numbers = [-(2**255), -1, 9, 10, 2**255 - 1]
     exact = Decimal("1" * 40 + ".1")
     store.apply_block(
@@ -183,9 +183,9 @@ def wide_integers_and_decimals_sum_exactly(rig: Rig) -> None:
 
 
 @case_keeping_all
-def every_spelling_of_an_address_is_one_key_and_text_keeps_its_case(rig: Rig) -> None:
+def every_spelling_of_an_address_is_one_key_and_text_keeps_its_case(stores: Stores) -> None:
     table: Any = declare("owner", id=["who"], fields={"who": Address, "code": Hex})
-    store = rig.open(table, Tagged)
+    store = stores.open(table, Tagged)
     spellings = [CHECKSUMMED, CHECKSUMMED.lower(), bytes.fromhex(CHECKSUMMED[2:])]
     canonical = (CHECKSUMMED.lower(), "0xabcd")
     with store.block(block(1)) as state:
@@ -202,8 +202,8 @@ def every_spelling_of_an_address_is_one_key_and_text_keeps_its_case(rig: Rig) ->
 
 
 @case_keeping_all
-def keys_and_indexed_values_work_up_to_their_limit_and_are_refused_above(rig: Rig) -> None:
-    store = rig.open(Tagged)
+def keys_and_indexed_values_work_up_to_their_limit_and_are_refused_above(stores: Stores) -> None:
+    store = stores.open(Tagged)
     noise = Random(0).randbytes(50_000).hex()
     for text in noise, noise[:1025], "é" * 513:
         for fields in {"name": text, "tag": ""}, {"name": "", "tag": text}:
@@ -234,24 +234,24 @@ def _local_time_zone(name: str) -> Iterator[None]:
 
 
 @case_keeping_all
-def a_row_is_the_same_under_any_local_time_zone(rig: Rig) -> None:
+def a_row_is_the_same_under_any_local_time_zone(stores: Stores) -> None:
     moment = datetime(2024, 3, 10, 2, 30, 0, 5, timezone(timedelta(hours=-8)))
     row = Sample(id=1, moment=moment)
     with _local_time_zone("EAST-13"):
-        store = rig.open(Sample)
+        store = stores.open(Sample)
         with store.block(block(1)) as state:
             state.set(row)
             in_handler = state.get(Sample, 1)
         committed = store.get_current(Sample, 1)
     with _local_time_zone("WEST+9:30"):
-        reopened = rig.reopen(store, Sample).get_current(Sample, 1)
+        reopened = stores.reopen(store, Sample).get_current(Sample, 1)
     assert in_handler == committed == reopened == row
     assert repr(in_handler) == repr(committed) == repr(reopened)
 
 
 @case_keeping_all
-def changing_a_json_value_changes_nothing_stored_or_cached(rig: Rig) -> None:
-    store = rig.open(Sample)
+def changing_a_json_value_changes_nothing_stored_or_cached(stores: Stores) -> None:
+    store = stores.open(Sample)
     seen = []
 
     def tamper(row: Any) -> None:
@@ -274,8 +274,8 @@ def changing_a_json_value_changes_nothing_stored_or_cached(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_stored_row_converts_to_json_without_loss(rig: Rig) -> None:
-    store = rig.open(Sample)
+def a_stored_row_converts_to_json_without_loss(stores: Stores) -> None:
+    store = stores.open(Sample)
     fields = {field: values[-1] for field, values in ACCEPTED.items() if field != "real"}
     store.apply_block(block(1), [Sample(id=1, **fields)])
     (row,) = store.scan(Sample)
@@ -287,10 +287,10 @@ def a_stored_row_converts_to_json_without_loss(rig: Rig) -> None:
 
 
 @heavy_case
-def a_block_of_seventy_thousand_wide_rows_is_one_commit(rig: Rig) -> None:
+def a_block_of_seventy_thousand_wide_rows_is_one_commit(stores: Stores) -> None:
     columns = {f"column_{index}": index for index in range(39)}
     table: Any = declare("wide", id=["id"], fields=dict.fromkeys(["id", *columns], int))
-    store = rig.open(table)
+    store = stores.open(table)
     rows = [table(id=index, **columns) for index in range(70_000)]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", OversizedBlockWarning)

@@ -10,10 +10,10 @@ from state_store import (
     NoSuchBlockError,
     UInt256,
 )
-from state_store_conformance.catalog import case, case_keeping_all
 from state_store_conformance.checks import amounts, retains
-from state_store_conformance.rig import Rig
+from state_store_conformance.stores import Stores
 from state_store_conformance.tables import Account, block, count_up, hash_of, put, remove
+from state_store_conformance.variants import case, case_keeping_all
 
 
 class Supply(Entity):
@@ -23,8 +23,8 @@ class Supply(Entity):
 
 
 @case
-def a_view_stays_at_its_height_while_the_tip_moves_on(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_view_stays_at_its_height_while_the_tip_moves_on(stores: Stores) -> None:
+    store = stores.open(Account)
     store.apply_block(block(1), [put("a", 1), put("b", 2)])
     view = store.at()
     assert (view.height, view.count(Account)) == (1, 2)
@@ -42,11 +42,11 @@ def a_view_stays_at_its_height_while_the_tip_moves_on(rig: Rig) -> None:
 
 
 @case
-def a_view_never_switches_branch(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_view_never_switches_branch(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [9, 10])
     views = [store.at(), store.at(10), store.at(hash_of(10))]
-    other = rig.open(Account)
+    other = stores.open(Account)
     other.revert_to(9)
     other.apply_block(block(10, branch=1), [put("k", -10)])
     for view in views:
@@ -63,8 +63,8 @@ def a_view_never_switches_branch(rig: Rig) -> None:
 
 
 @case
-def a_view_outlives_a_revert_to_its_own_height(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_view_outlives_a_revert_to_its_own_height(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [5])
     view = store.at()
     count_up(store, [6, 7])
@@ -73,11 +73,11 @@ def a_view_outlives_a_revert_to_its_own_height(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_view_ends_with_a_rewrite_at_or_below_its_height(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_view_ends_with_a_rewrite_at_or_below_its_height(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, [4, 5, 6])
     below, at, above = store.at(4), store.at(5), store.at(6)
-    rig.open(Account).write_block(block(5), [put("k", 50)])
+    stores.open(Account).write_block(block(5), [put("k", 50)])
     assert below.get(Account, "k") == put("k", 4)
     for view in at, above:
         with pytest.raises(NoSuchBlockError) as caught:
@@ -86,18 +86,18 @@ def a_view_ends_with_a_rewrite_at_or_below_its_height(rig: Rig) -> None:
 
 
 @case_keeping_all
-def a_view_is_refused_once_its_height_is_pruned(rig: Rig) -> None:
-    store = rig.open(Account)
+def a_view_is_refused_once_its_height_is_pruned(stores: Stores) -> None:
+    store = stores.open(Account)
     count_up(store, range(1, 11))
     view = store.at(2)
-    rig.open(Account, retention=3, finality_depth=3).prune()
+    stores.open(Account, retention=3, finality_depth=3).prune()
     with pytest.raises(BlockNotRetainedError):
         view.get(Account, "k")
 
 
 @case_keeping_all
-def a_sum_is_exact_past_the_width_of_its_column(rig: Rig) -> None:
-    store = rig.open(Supply)
+def a_sum_is_exact_past_the_width_of_its_column(stores: Stores) -> None:
+    store = stores.open(Supply)
     caps = {"a": 2**63 - 1, "b": 2**63 - 1, "c": None}
     store.apply_block(block(1), [Supply(token=t, total=2**256 - 1, cap=caps[t]) for t in caps])
     assert store.at().sum(Supply, "total") == 3 * (2**256 - 1)
@@ -109,9 +109,9 @@ def a_sum_is_exact_past_the_width_of_its_column(rig: Rig) -> None:
 
 
 @case_keeping_all
-def arrow_tables_hold_wide_integers_as_decimal_text(rig: Rig) -> None:
+def arrow_tables_hold_wide_integers_as_decimal_text(stores: Stores) -> None:
     pytest.importorskip("pyarrow")
-    store = rig.open(Supply)
+    store = stores.open(Supply)
     store.apply_block(block(1), [Supply(token="a", total=2**256 - 1, cap=7)])
     store.apply_block(block(2), [Supply(token="a", total=0)])
     expected = [{"token": "a", "total": str(2**256 - 1), "cap": 7}]

@@ -12,7 +12,7 @@ from contextlib import closing
 import pytest
 
 from state_store import connect, connect_async
-from state_store_conformance.tap import Tap
+from state_store_conformance.probe import StorageProbe
 from tests.soak.forks import PATIENCE, in_child
 from tests.soak.steps import SETTINGS, Step, advance, check, grown, tables
 
@@ -107,19 +107,19 @@ def test_after_ctrl_c_whole_blocks_are_kept_and_the_handle_goes_on(tmp_path, rng
     assert in_child(interrupt_often, tmp_path, rng, kind, quota, patience=None) == quota
 
 
-async def cancel_in_commit(twin, tap, call):
+async def cancel_in_commit(twin, probe, call):
     """Start a call, and cancel its task from inside its first commit."""
     loop, cancelled, committed = asyncio.get_running_loop(), threading.Event(), threading.Event()
 
     def commit_when_cancelled(commit, change):
-        tap.on_commit = None
+        probe.on_commit = None
         loop.call_soon_threadsafe(lambda: (task.cancel(), cancelled.set()))
         assert cancelled.wait(PATIENCE)
         outcome = commit(change)
         committed.set()
         return outcome
 
-    tap.on_commit = commit_when_cancelled
+    probe.on_commit = commit_when_cancelled
     task = asyncio.ensure_future(call())
     with pytest.raises(asyncio.CancelledError):
         await task
@@ -132,10 +132,10 @@ async def cancel_in_commit(twin, tap, call):
 )
 def test_a_commit_outlives_its_cancelled_task_and_the_handle_goes_on(tmp_path, rng, times, kind):
     async def cancel_once(path, expected):
-        tap = Tap()
-        async with connect_async(path, tables(), wrap=tap.attach, **SETTINGS) as twin:
+        probe = StorageProbe()
+        async with connect_async(path, tables(), wrap=probe.attach, **SETTINGS) as twin:
             step = Step.random(rng, kind, expected)
-            await cancel_in_commit(twin, tap, step.call(twin))
+            await cancel_in_commit(twin, probe, step.call(twin))
             expected = check(path, step.outcomes(expected)[1:])
             step = Step.random(rng, "apply_blocks", expected)
             await step.call(twin)()

@@ -5,7 +5,7 @@ from collections import Counter
 from itertools import count
 
 from state_store import connect
-from state_store_conformance.tap import Tap
+from state_store_conformance.probe import StorageProbe
 from tests.soak.forks import answer, forked
 from tests.soak.steps import SETTINGS, Expected, Step, check, tables
 
@@ -22,9 +22,9 @@ def take_steps(pipe, path, level, steps):
         pipe.send("after a commit")
         return outcome
 
-    tap = Tap()
-    store = connect(path, tables(level), wrap=tap.attach, **SETTINGS)
-    tap.on_commit = announced
+    probe = StorageProbe()
+    store = connect(path, tables(level), wrap=probe.attach, **SETTINGS)
+    probe.on_commit = announced
     for call in [step.call(store) for step in steps]:
         pipe.send("ready")
         pipe.recv()

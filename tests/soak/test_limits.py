@@ -19,7 +19,7 @@ from state_store import (
     declare,
     limits,
 )
-from state_store_conformance.tap import Tap
+from state_store_conformance.probe import StorageProbe
 
 
 class Sample(Entity):
@@ -74,40 +74,40 @@ DECLARATIONS = {
 
 
 @pytest.fixture
-def tap():
-    return Tap()
+def probe():
+    return StorageProbe()
 
 
 @pytest.fixture
-def store(path, tap):
-    with connect(path, [Sample], wrap=tap.attach) as store:
+def store(path, probe):
+    with connect(path, [Sample], wrap=probe.attach) as store:
         store.migrate()
         yield store
 
 
-def assert_refused_unasked(tap, call):
+def assert_refused_unasked(probe, call):
     def refused():
         with pytest.raises(InvalidValueError) as refusal:
             call()
         assert len(str(refusal.value)) < 400
 
-    assert tap.work(refused) == (0, 0)
+    assert probe.work(refused) == (0, 0)
 
 
 @pytest.mark.parametrize("what", ROWS)
-def test_a_value_at_its_limit_comes_back_and_a_larger_one_is_refused(store, tap, what):
+def test_a_value_at_its_limit_comes_back_and_a_larger_one_is_refused(store, probe, what):
     limit, make = ROWS[what]
     for size in (limit + 1, max(4 * limit, 100_000)):
         row = make(size)
-        assert_refused_unasked(tap, lambda row=row: store.apply_block(Block(1), [row]))
+        assert_refused_unasked(probe, lambda row=row: store.apply_block(Block(1), [row]))
     store.apply_block(Block(1), [make(limit)])
     assert list(store.scan(Sample)) == [make(limit)]
 
 
 @pytest.mark.parametrize("what", CALLS)
-def test_an_argument_at_its_limit_works_and_a_larger_one_is_refused(store, tap, what):
+def test_an_argument_at_its_limit_works_and_a_larger_one_is_refused(store, probe, what):
     limit, call = CALLS[what]
-    assert_refused_unasked(tap, lambda: call(store, limit + 1))
+    assert_refused_unasked(probe, lambda: call(store, limit + 1))
     call(store, limit)
     assert store.verify() == []
 

@@ -1,0 +1,1 @@
+"""Each backend that needs a server, on a server that the benchmark starts."""

@@ -1,0 +1,1 @@
+"""One feature at a time, each beside its own baseline."""

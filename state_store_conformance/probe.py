@@ -1,0 +1,116 @@
+"""A backend's storage with a case listening in: to count work, or to make it fail."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+
+from state_store.storage import (
+    Commit,
+    Create,
+    End,
+    Erase,
+    Insert,
+    Query,
+    Scan,
+    Seeker,
+    Snapshot,
+    Storage,
+    Table,
+    Trim,
+    Upsert,
+    Worker,
+    Write,
+)
+
+
+class ForwardingStorage:
+    """Passes everything on to another storage. Subclasses change one thing."""
+
+    def __init__(self, inner: Storage) -> None:
+        self.inner = inner
+        self.name = inner.name
+        self.durable = inner.durable
+        self.local = inner.local
+        self.batch = inner.batch
+
+    def read(self, known: int | None, queries: Sequence[Query]) -> Snapshot:
+        return self.inner.read(known, queries)
+
+    def commit(self, commit: Commit) -> bool:
+        return self.inner.commit(commit)
+
+    def exclusive(self) -> AbstractContextManager[object]:
+        return self.inner.exclusive()
+
+    def drop(self, tables: Sequence[Table]) -> None:
+        self.inner.drop(tables)
+
+    def close(self) -> None:
+        self.inner.close()
+
+    def seeker(self, table: Table) -> Seeker | None:
+        """No shortcut, so that every read passes through `read`."""
+        return None
+
+    def size(self) -> int | None:
+        return self.inner.size()
+
+    def namespaces(self) -> list[str | None]:
+        return self.inner.namespaces()
+
+    def worker(self) -> Worker | None:
+        return self.inner.worker()
+
+
+class StorageProbe:
+    """Give `wrap=probe.attach` to one handle, then read the counters or set the hooks."""
+
+    def __init__(self) -> None:
+        self.rows_read = 0
+        self.rows_written = 0
+        self.before_read: Callable[[], None] | None = None
+        #: Stands in for the storage's `commit`, and is handed the real one.
+        self.on_commit: Callable[[Callable[[Commit], bool], Commit], bool] | None = None
+        self._tables: dict[str, Table] = {}
+
+    def attach(self, storage: Storage) -> Storage:
+        self._storage = storage
+        return _ProbedStorage(storage, self)
+
+    def work(self, action: Callable[[], object]) -> tuple[int, int]:
+        """Return the rows that `action` reads from storage and the rows that it writes."""
+        self.rows_read = self.rows_written = 0
+        action()
+        return self.rows_read, self.rows_written
+
+    def stored_rows(self, name: str) -> int:
+        """Count every stored row, live or not, of a table that the probed handle created."""
+        (rows,) = self._storage.read(None, [Scan(self._tables[name], 100_000)]).results
+        return len(rows)
+
+    def note(self, write: Write) -> None:
+        if isinstance(write, Create):
+            self._tables[write.table.name] = write.table
+        elif isinstance(write, Insert | Upsert):
+            self.rows_written += len(write.values) // len(write.table.columns)
+        elif isinstance(write, End | Erase | Trim):
+            self.rows_written += len(write.keys or ())
+
+
+class _ProbedStorage(ForwardingStorage):
+    def __init__(self, inner: Storage, probe: StorageProbe) -> None:
+        super().__init__(inner)
+        self._probe = probe
+
+    def read(self, known: int | None, queries: Sequence[Query]) -> Snapshot:
+        if self._probe.before_read:
+            self._probe.before_read()
+        snapshot = self.inner.read(known, queries)
+        self._probe.rows_read += sum(map(len, snapshot.results))
+        return snapshot
+
+    def commit(self, commit: Commit) -> bool:
+        for write in commit.writes:
+            self._probe.note(write)
+        if self._probe.on_commit:
+            return self._probe.on_commit(self.inner.commit, commit)
+        return self.inner.commit(commit)

@@ -1,0 +1,1 @@
+"""The tests, in one folder for each part of the product."""

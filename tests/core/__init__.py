@@ -1,0 +1,1 @@
+"""The library's rules, which are the same on every backend."""

@@ -1,0 +1,1 @@
+"""What the tests share: synthetic stores, real data, faults and servers."""
