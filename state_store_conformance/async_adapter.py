@@ -1,17 +1,17 @@
-"""A blocking face on the async API, so that each case is written once.
+"""Adapters that make the async API look blocking, so that each case is written once.
 
-Every call runs on an event loop in another thread. The tables below say which names must be
-awaitable and which must be async iterators: a method of the wrong shape fails the case.
+Every call runs on an event loop in another thread. Each adapter lists the names that must be
+awaitable and those that must be async iterators, so a method of the wrong kind fails the case.
 """
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
+from contextlib import AbstractAsyncContextManager, ExitStack, contextmanager
 from contextvars import copy_context
 from functools import partial
 from threading import Thread
-from typing import Any, ClassVar, Generic, Self, TypeVar, cast
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 from state_store import Store, connect_async
 
@@ -25,7 +25,7 @@ class Loop:
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
         self._thread = Thread(target=self._loop.run_forever, daemon=True)
-        # A case's handlers and streams block on this loop, so they cannot run on it.
+        # A case's handlers and streams wait for this loop, so they need threads of their own.
         self._callbacks = ThreadPoolExecutor(8)
 
     def __enter__(self) -> Self:
@@ -62,12 +62,12 @@ class Loop:
         return steps(self.run(start))
 
     async def call_back(self, function: Callable[..., T], /, *args: Any) -> T:
-        """Await a case's blocking function, in the caller's context as a coroutine would be."""
+        """Run a case's blocking function in a thread that sees the caller's context variables."""
         work = partial(copy_context().run, function, *args)
         return await self._loop.run_in_executor(self._callbacks, work)
 
     def stream(self, items: Iterable[T]) -> Iterable[T] | AsyncIterator[T]:
-        """Turn a generator into an async stream. Lists stay plain, so both forms are used."""
+        """Turn a generator into an async stream. Lists stay, so both forms get tested."""
 
         async def pull(source: Iterator[T]) -> AsyncIterator[T]:
             while (item := await self.call_back(next, source, _END)) is not _END:
@@ -76,18 +76,13 @@ class Loop:
         return items if isinstance(items, Sequence) else pull(iter(items))
 
 
-class _Entered(Generic[T]):
-    """`async with`, spelled `with`."""
-
-    def __init__(self, loop: Loop, context: AbstractAsyncContextManager[T]) -> None:
-        self._loop = loop
-        self._context = context
-
-    def __enter__(self) -> T:
-        return self._loop.run(self._context.__aenter__)
-
-    def __exit__(self, *exception: Any) -> bool | None:
-        return self._loop.run(self._context.__aexit__, *exception)
+@contextmanager
+def _entered(loop: Loop, context: AbstractAsyncContextManager[T]) -> Iterator[T]:
+    """Enter and leave an async context manager on the loop."""
+    value = loop.run(context.__aenter__)
+    with ExitStack() as stack:
+        stack.push(partial(loop.run, context.__aexit__))
+        yield value
 
 
 class _Adapter:
@@ -120,6 +115,19 @@ class _StateAdapter(_Adapter):
     PLAIN = ("block",)
 
 
+class _ResultAdapter(_Adapter):
+    AWAITED = ("wait",)
+    PLAIN = ("affected_rows", "job_id", "done")
+
+
+class _WriterAdapter(_Adapter):
+    AWAITED = ("apply_block", "write_block", "revert_to", "upsert_rows", "upsert_time_rows")
+
+    def __getattr__(self, name: str) -> Any:
+        queue = super().__getattr__(name)
+        return lambda *args, **kwargs: _ResultAdapter(self._loop, queue(*args, **kwargs))
+
+
 class _StoreAdapter(_Adapter):
     AWAITED = (
         *("migrate", "drop", "tip", "apply_block", "revert_to", "prune"),
@@ -137,8 +145,13 @@ class _StoreAdapter(_Adapter):
 
     @contextmanager
     def block(self, *args: Any, **kwargs: Any) -> Iterator[_StateAdapter]:
-        with _Entered(self._loop, self._target.block(*args, **kwargs)) as state:
+        with _entered(self._loop, self._target.block(*args, **kwargs)) as state:
             yield _StateAdapter(self._loop, state)
+
+    @contextmanager
+    def writer(self, **options: Any) -> Iterator[_WriterAdapter]:
+        with _entered(self._loop, self._target.writer(**options)) as writer:
+            yield _WriterAdapter(self._loop, writer)
 
     def apply_blocks(self, updates: Iterable[Any]) -> Any:
         return self._loop.run(self._target.apply_blocks, self._loop.stream(updates))
@@ -160,14 +173,10 @@ class _StoreAdapter(_Adapter):
         return self._loop.run(self._target.process, self._loop.stream(stream), handle, **options)
 
 
+@contextmanager
 def connect_adapted(
     loop: Loop, url: str, tables: Sequence[type[Any]] | None, options: dict[str, Any]
-) -> AbstractContextManager[Store]:
-    """Return a context that opens an `AsyncStore` and presents it as a `Store`."""
-
-    @contextmanager
-    def opened() -> Iterator[Store]:
-        with _Entered(loop, connect_async(url, tables, **options)) as store:
-            yield cast(Store, _StoreAdapter(loop, store))
-
-    return opened()
+) -> Iterator[Store]:
+    """Open an `AsyncStore` and present it as a `Store`."""
+    with _entered(loop, connect_async(url, tables, **options)) as store:
+        yield cast(Store, _StoreAdapter(loop, store))

@@ -1,4 +1,4 @@
-"""Assertions that cases share. Those on past state follow the handle's capabilities."""
+"""Assertions that cases share. Those about the past allow for the handle's retention."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -56,7 +56,7 @@ def feed(store: Store, after: int = 0) -> list[Committed | Reverted]:
 
 
 def assert_timeline(store: Store, expected: Mapping[int, int | None], name: str = "k") -> None:
-    """The account has these amounts at these heights, or the height is out of the window."""
+    """Check the account's amount at each height, and the refusal of any outside the window."""
     for height, amount in expected.items():
         if retains(store, height):
             assert amount_of(store.get_as_of(Account, name, height)) == amount, f"at {height}"
@@ -66,7 +66,7 @@ def assert_timeline(store: Store, expected: Mapping[int, int | None], name: str 
 
 
 def assert_reads_refused(store: Store, at: Any, error: type[StateStoreError]) -> None:
-    """Every kind of read of accounts at `at` raises `error`."""
+    """Check that every kind of read of accounts at `at` raises `error`."""
     reads: dict[str, Any] = {
         "get_as_of": lambda: store.get_as_of(Account, "k", at),
         "get_as_of an absent key": lambda: store.get_as_of(Account, "never written", at),
@@ -107,7 +107,7 @@ def observe(store: Store) -> dict[str, object]:
 
 @contextmanager
 def refused(store: Store, error: type[E]) -> Iterator[pytest.ExceptionInfo[E]]:
-    """The body raises `error` and changes nothing."""
+    """Check that the body raises `error` and changes nothing."""
     before = observe(store)
     with pytest.raises(error) as caught:
         yield caught

@@ -1,4 +1,4 @@
-"""A backend's storage with a case listening in: to count work, or to make it fail."""
+"""The storage probe, which wraps a backend's storage to count its work or to make it fail."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -14,16 +14,17 @@ from state_store.storage import (
     Seeker,
     Snapshot,
     Storage,
+    StoredKey,
+    StoredRow,
     Table,
     Trim,
     Upsert,
-    Worker,
     Write,
 )
 
 
-class ForwardingStorage:
-    """Passes everything on to another storage. Subclasses change one thing."""
+class ForwardingStorage(Storage):
+    """Passes every call on to another storage, so that a subclass can change just one."""
 
     def __init__(self, inner: Storage) -> None:
         self.inner = inner
@@ -48,8 +49,7 @@ class ForwardingStorage:
         self.inner.close()
 
     def seeker(self, table: Table) -> Seeker | None:
-        """No shortcut, so that every read passes through `read`."""
-        return None
+        return self.inner.seeker(table)
 
     def size(self) -> int | None:
         return self.inner.size()
@@ -57,18 +57,16 @@ class ForwardingStorage:
     def namespaces(self) -> list[str | None]:
         return self.inner.namespaces()
 
-    def worker(self) -> Worker | None:
-        return self.inner.worker()
-
 
 class StorageProbe:
-    """Give `wrap=probe.attach` to one handle, then read the counters or set the hooks."""
+    """Counts the rows that a handle reads and writes. Connect it with `wrap=probe.attach`."""
 
     def __init__(self) -> None:
         self.rows_read = 0
         self.rows_written = 0
+        #: Called before each read, including those that take the storage's `seeker`.
         self.before_read: Callable[[], None] | None = None
-        #: Stands in for the storage's `commit`, and is handed the real one.
+        #: Called in place of the storage's `commit`, with the real method and its argument.
         self.on_commit: Callable[[Callable[[Commit], bool], Commit], bool] | None = None
         self._tables: dict[str, Table] = {}
 
@@ -87,7 +85,7 @@ class StorageProbe:
         (rows,) = self._storage.read(None, [Scan(self._tables[name], 100_000)]).results
         return len(rows)
 
-    def note(self, write: Write) -> None:
+    def count_write(self, write: Write) -> None:
         if isinstance(write, Create):
             self._tables[write.table.name] = write.table
         elif isinstance(write, Insert | Upsert):
@@ -108,9 +106,25 @@ class _ProbedStorage(ForwardingStorage):
         self._probe.rows_read += sum(map(len, snapshot.results))
         return snapshot
 
+    def seeker(self, table: Table) -> Seeker | None:
+        seek = self.inner.seeker(table)
+        if seek is None:
+            return None
+
+        def probed(key: StoredKey, height: int) -> StoredRow | None:
+            if self._probe.before_read:
+                self._probe.before_read()
+            found = seek(key, height)
+            # A seeker reports a missing row as one whose upper bound is 0.
+            if found is not None and found[1] != 0:
+                self._probe.rows_read += 1
+            return found
+
+        return probed
+
     def commit(self, commit: Commit) -> bool:
         for write in commit.writes:
-            self._probe.note(write)
+            self._probe.count_write(write)
         if self._probe.on_commit:
             return self._probe.on_commit(self.inner.commit, commit)
         return self.inner.commit(commit)

@@ -40,7 +40,7 @@ def _mutation(name: str, key: str, amount: int | None) -> Any:
     return Delete(TABLES[name], key) if amount is None else TABLES[name](name=key, amount=amount)
 
 
-def _play(state: BlockState, writes: list[Write]) -> None:
+def _handle(state: BlockState, writes: list[Write]) -> None:
     for name, key, amount in writes:
         if amount is None:
             state.delete(TABLES[name], key)
@@ -82,7 +82,7 @@ class InOrder(RuleBasedStateMachine):
             height += distance
             blocks[height] = writes
         if verb == "process":
-            self.store.process([(self.block_at(h), blocks[h]) for h in blocks], _play)
+            self.store.process([(self.block_at(h), blocks[h]) for h in blocks], _handle)
         elif verb == "apply_blocks":
             self.store.apply_blocks(self.updates(blocks))
         else:
@@ -102,7 +102,7 @@ class InOrder(RuleBasedStateMachine):
         else:
             with pytest.raises(BlockNotRetainedError):
                 self.store.revert_to(at)
-            self.store.revert_to(self.model.tip)  # or later blocks would be refused
+            self.store.revert_to(self.model.tip)  # A failed revert bars blocks until the next.
 
     @rule(budget=st.none() | st.integers(1, 3))
     def prune(self, budget: int | None) -> None:
@@ -188,7 +188,8 @@ class InAnyOrder(InOrder):
         else:
             with pytest.raises(BlockNotRetainedError):
                 self.store.write_range(first, last, self.updates(blocks), entities=tables)
-            self.store.revert_to(self.model.tip)  # or blocks above that range would be refused
+            # A failed range bars the blocks above it until the next revert.
+            self.store.revert_to(self.model.tip)
 
     @initialize(pieces=st.lists(_contents, min_size=2, max_size=4), data=st.data())
     def write_shuffled(self, pieces: list[list[list[Write] | None]], data: st.DataObject) -> None:
@@ -215,7 +216,7 @@ class InAnyOrder(InOrder):
 
 
 def explore(machine: type[InOrder], stores: Stores) -> None:
-    """Run a machine on the same histories every time, and on other ones for each variant."""
+    """Run a state machine. Its seed is fixed, and differs for each API and retention mode."""
 
     def start() -> InOrder:
         return machine(stores)

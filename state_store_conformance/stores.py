@@ -1,4 +1,4 @@
-"""What a case is handed: a way to open handles on one fresh store."""
+"""The argument of every case, which opens handles on one fresh store."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -30,7 +30,7 @@ class Backend:
 
 
 @dataclass(frozen=True)
-class Mode:
+class RetentionMode:
     """A retention mode, as options to `connect`."""
 
     name: str
@@ -38,18 +38,18 @@ class Mode:
     finality_depth: int | None
 
 
-KEEP_ALL = Mode("keep_all", None, None)
-WINDOW = Mode("window", 8, 4)
-REVERT_ONLY = Mode("revert_only", "revert-only", 4)
+KEEP_ALL = RetentionMode("keep_all", None, None)
+WINDOW = RetentionMode("window", 8, 4)
+REVERT_ONLY = RetentionMode("revert_only", "revert-only", 4)
 
 
 class Stores:
     """Opens handles for one case and closes them when it ends.
 
-    Under the async API the handles are `AsyncStore`s behind a blocking face.
+    Under the async API the handles are `AsyncStore`s behind a blocking adapter.
     """
 
-    def __init__(self, backend: Backend, mode: Mode, *, asynchronous: bool) -> None:
+    def __init__(self, backend: Backend, mode: RetentionMode, *, asynchronous: bool) -> None:
         self.backend = backend
         self.mode = mode
         self.asynchronous = asynchronous
@@ -100,7 +100,7 @@ class Stores:
         return self.open(*tables, **options)
 
     def neighbour(self) -> "Stores":
-        """Return a stores for another fresh store in the same database, dropped at the end."""
+        """Return the same for another fresh store in this database, which is dropped at the end."""
         prefix = self.backend.options.get("namespace") or "conformance"
         options = {**self.backend.options, "namespace": f"{prefix}_{next(self._neighbours)}"}
         backend = replace(self.backend, options=options)

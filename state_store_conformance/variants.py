@@ -3,7 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from state_store_conformance.stores import KEEP_ALL, REVERT_ONLY, WINDOW, Backend, Mode, Stores
+from state_store_conformance.stores import (
+    KEEP_ALL,
+    REVERT_ONLY,
+    WINDOW,
+    Backend,
+    RetentionMode,
+    Stores,
+)
 
 Case = Callable[[Stores], None]
 
@@ -14,7 +21,7 @@ class Variant:
 
     case: Case
     asynchronous: bool
-    mode: Mode
+    mode: RetentionMode
 
     @property
     def topic(self) -> str:
@@ -38,23 +45,23 @@ REGISTERED: list[Variant] = []
 
 
 def case(function: Case) -> Case:
-    """Run on both APIs under all three retention modes."""
+    """Register a case for both APIs under all three retention modes."""
     return _register(function, (False, True), (KEEP_ALL, WINDOW, REVERT_ONLY))
 
 
 def case_keeping_all(function: Case) -> Case:
-    """Run on both APIs without retention.
+    """Register a case for both APIs, without retention.
 
-    For cases that need old blocks, choose their own retention, or never leave the tip.
+    This suits cases that need old blocks, choose their own retention, or never leave the tip.
     """
     return _register(function, (False, True), (KEEP_ALL,))
 
 
 def heavy_case(function: Case) -> Case:
-    """Run once per backend."""
+    """Register a slow case for the blocking API alone, without retention."""
     return _register(function, (False,), (KEEP_ALL,))
 
 
-def _register(function: Case, apis: tuple[bool, ...], modes: tuple[Mode, ...]) -> Case:
+def _register(function: Case, apis: tuple[bool, ...], modes: tuple[RetentionMode, ...]) -> Case:
     REGISTERED.extend(Variant(function, api, mode) for api in apis for mode in modes)
     return function

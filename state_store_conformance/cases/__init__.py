@@ -1,1 +1,1 @@
-"""The cases, one module a topic. A case is named for the sentence that it proves."""
+"""The cases, in one module for each topic. A case is named for the sentence that it proves."""

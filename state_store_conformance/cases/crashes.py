@@ -39,18 +39,18 @@ Send = Callable[[Commit], bool]
 
 
 class _FailingWrite:
-    """Has the engine itself reject a commit just after its write number `position`."""
+    """Makes the engine reject a commit, by adding a duplicate key after the write at `position`."""
 
     def __init__(self, position: int) -> None:
         self.position = position
-        self.struck = False
+        self.failed = False
 
     def __call__(self, send: Send, commit: Commit) -> bool:
         done, rest = commit.writes[: self.position + 1], commit.writes[self.position + 1 :]
         if len(done) <= self.position:
             return send(commit)
-        self.struck = True
-        # Stay on the same table where possible, in case the backend commits tables apart.
+        self.failed = True
+        # Duplicate a row of the table written last, in case the backend commits each table alone.
         model = next(w for w in [*done[::-1], *rest] if isinstance(w, Insert | Upsert) and w.values)
         twice = Insert(model.table, model.values[: len(model.table.columns)] * 2)
         try:
@@ -77,7 +77,7 @@ def _assert_all_or_nothing(stores: Stores, write: Callable[[Store], object]) -> 
         probe.on_commit = fault = _FailingWrite(position)
         with suppress(BackendError):
             write(writer)
-        if not fault.struck:
+        if not fault.failed:
             break
         assert everything(setup) == everything(writer) == before, f"after write {position}"
         stores.close(writer)
@@ -118,7 +118,7 @@ def a_migration_that_dies_at_any_statement_adds_no_table(stores: Stores) -> None
         probe.on_commit = fault = _FailingWrite(position)
         with suppress(BackendError):
             store.migrate()
-        if not fault.struck:
+        if not fault.failed:
             break
         assert set(stores.connect().entities) == {"account"}
     assert position > 1
@@ -166,7 +166,7 @@ def a_prune_killed_half_way_leaves_no_read_of_partly_deleted_history(stores: Sto
 
 @case_keeping_all
 def a_read_is_right_or_refused_wherever_a_reorg_interrupts_it(stores: Stores) -> None:
-    # Blocking, because the hook may run on the event loop.
+    # The writer is blocking, because the hook that calls it may run on the event loop.
     with Stores(stores.backend, stores.mode, asynchronous=False) as blocking:
         writer = blocking.open(Account)
         count_up(writer, [9, 10])
@@ -195,10 +195,14 @@ def a_read_is_right_or_refused_wherever_a_reorg_interrupts_it(stores: Stores) ->
             for position in range(1, 20):
                 switch_to(0)
                 countdown = position
-                with suppress(NoSuchBlockError):
+                try:
                     assert read() == [put("k", 10)]
+                except NoSuchBlockError:
+                    assert countdown <= 0, "a read was refused although no reorg interrupted it"
                 if countdown > 0:
                     break
+            assert countdown > 0, "the read never ran to its end without a reorg"
+            assert position > 1, "no reorg interrupted the read"
 
 
 def _lose_one_reply(probe: StorageProbe, *, delivered: bool) -> None:
@@ -268,7 +272,7 @@ def a_killed_writer_leaves_rows_cursor_coverage_and_feed_at_one_block(stores: St
         writer.kill()
         writer.join()
     store = stores.reopen(store, Account)
-    # A server may still be finishing the last commit; this waits its turn behind it.
+    # A server may still be finishing the killed writer's last commit. This write waits for it.
     store.write_cursor(Cursor("survivor", ""))
     tip = store.tip()
     assert tip is not None

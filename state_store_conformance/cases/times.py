@@ -115,7 +115,7 @@ def whole_seconds_agree_with_any_fraction_of_that_second(stores: Stores) -> None
 def a_time_that_steps_back_is_no_fork_if_the_parent_link_holds(stores: Stores) -> None:
     store = stores.open(Account)
     count_up(store, [1, 5])
-    store.revert_to(2)  # a height without a record
+    store.revert_to(2)  # No block is recorded at this height.
     early = Block(3, hash_of(3), time_of(1, plus=-20), hash_of(1))
     with refused(store, InvalidValueError) as caught:
         store.apply_block(early)

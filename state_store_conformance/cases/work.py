@@ -1,4 +1,4 @@
-"""How many rows a call moves to and from storage. Counted, because timings are not portable."""
+"""How many rows a call reads and writes. They are counted, because timings vary by machine."""
 
 import warnings
 from functools import partial

@@ -6,7 +6,18 @@ from uuid import uuid4
 import pytest
 from msgspec.structs import replace
 
-from state_store.storage import Commit, End, Query, Scan, Seek, Snapshot, Storage, Trim, Write
+from state_store.storage import (
+    Commit,
+    End,
+    Query,
+    Scan,
+    Seek,
+    Snapshot,
+    Storage,
+    Trim,
+    Write,
+)
+from state_store.storage.layout import BLOCKS
 from state_store_conformance import Backend, variants
 from state_store_conformance.probe import ForwardingStorage
 
@@ -94,7 +105,18 @@ class BackfillsOverNewerState(ForwardingStorage):
         return self.inner.read(known, blind)
 
 
+class RefusesEveryReadByHash(ForwardingStorage):
+    def read(self, known: int | None, queries: Sequence[Query]) -> Snapshot:
+        snapshot = self.inner.read(known, queries)
+        results = [
+            [] if query.table is BLOCKS else rows
+            for query, rows in zip(queries, snapshot.results, strict=True)
+        ]
+        return Snapshot(snapshot.revision, snapshot.head, results)
+
+
 CAUGHT_BY = [
+    (RefusesEveryReadByHash, "a_read_is_right_or_refused_wherever_a_reorg_interrupts_it"),
     (HasNoTransactions, "a_block_that_dies_at_any_statement_leaves_nothing"),
     (CommitsItsCursorAfterTheBlock, "a_block_that_dies_at_any_statement_leaves_nothing"),
     (CommitsItsCursorBeforeTheBlock, "a_block_that_dies_at_any_statement_leaves_nothing"),

@@ -7,6 +7,8 @@ import pytest
 
 from state_store_conformance import Backend, ConformanceSuite
 
+pytestmark = pytest.mark.every_variant
+
 
 class TestMemory(ConformanceSuite):
     @pytest.fixture

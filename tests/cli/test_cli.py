@@ -32,8 +32,6 @@ from tests.support.export_store import (
     Transfer,
     fill,
 )
-from tests.support.servers import HOST
-from tests.support.servers.turso import Turso
 
 COMMAND = [sys.executable, "-m", "state_store.cli"]
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and a pseudo-terminal")
@@ -310,27 +308,8 @@ def test_namespaces_are_made_copied_and_dropped_apart(cli, db):
     assert cli.json("info", db)["tip"] == 30
 
 
-@pytest.fixture(params=["sqlite", "postgres", "turso", "mongodb"])
-def empty_database(request, path):
-    if request.param == "sqlite":
-        yield path
-    elif request.param == "postgres":
-        server = request.getfixturevalue("postgres")
-        server.run("CREATE DATABASE command")
-        yield server.url.replace("/postgres?", "/command?")
-    elif request.param == "turso":
-        with Turso() as server:
-            yield server.url
-    else:
-        pytest.importorskip("pymongo")
-        from tests.support.servers.mongodb import replica_set
-
-        with replica_set("command") as server:
-            yield f"mongodb://{HOST}:{server.port}/test"
-
-
-def test_a_missing_store_is_answered_with_the_namespaces_that_have_one(cli, empty_database):
-    url = empty_database
+def test_a_missing_store_is_answered_with_the_namespaces_that_have_one(cli, database_url):
+    url = database_url
     for name in "base", "main_net":
         cli("migrate", url, "tests.support.export_store:Balance", "--namespace", name)
     for args in ["info"], ["list", "balance"], ["drop", "--yes"], ["info", "--namespace", "bass"]:

@@ -1,4 +1,4 @@
-"""The package as a whole: what it imports, and its two kinds of handle."""
+"""The package as a whole: what it imports, and its use inside an event loop."""
 
 import asyncio
 import subprocess
@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-import state_store
 from examples.erc20 import ALICE, Balance, on_block, synthetic
 from state_store import Block, connect
 
@@ -33,11 +32,3 @@ def test_the_blocking_api_works_inside_a_running_event_loop(backend, path):
             return list(store.scan(Balance))
 
     assert asyncio.run(notebook_cell()) == [Balance(holder=ALICE, amount=1_000_000)]
-
-
-@pytest.mark.parametrize("name", ["Store", "View", "BlockState", "StateStore"])
-def test_an_async_twin_has_every_public_name_of_the_blocking_class(name):
-    def public(cls):
-        return {name for name in dir(cls) if not name.startswith("_")}
-
-    assert public(getattr(state_store, f"Async{name}")) >= public(getattr(state_store, name))

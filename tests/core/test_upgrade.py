@@ -17,8 +17,6 @@ from state_store_conformance.probe import StorageProbe
 from tests.support.processes import apart
 from tests.support.released import Release
 from tests.support.sample_store import NOON, TABLES, Tally, contents, exact_json, update
-from tests.support.servers import HOST
-from tests.support.servers.turso import Turso
 
 #: Four block records to a commit, so that an upgrade takes several.
 SMALL = BatchBounds(statements=3, rows_per_statement=2)
@@ -29,23 +27,6 @@ TIP = 9
 def old(tmp_path_factory):
     with Release(tmp_path_factory.mktemp("release")).python() as run:
         yield run
-
-
-@pytest.fixture(scope="module", params=["sqlite", "postgres", "turso", "mongodb"])
-def url(request, tmp_path_factory):
-    if request.param == "sqlite":
-        yield str(tmp_path_factory.mktemp("stores") / "state.db")
-    elif request.param == "postgres":
-        yield request.getfixturevalue("postgres").url
-    elif request.param == "turso":
-        with Turso() as server:
-            yield server.url
-    else:
-        pytest.importorskip("pymongo")
-        from tests.support.servers.mongodb import replica_set
-
-        with replica_set("upgrade") as server:
-            yield f"mongodb://{HOST}:{server.port}/test"
 
 
 class Stored:
@@ -72,8 +53,8 @@ class Stored:
 
 
 @pytest.fixture
-def stored(old, url):
-    yield Stored(old, url)
+def stored(old, database_url):
+    yield Stored(old, database_url)
     old("store.close()")
 
 

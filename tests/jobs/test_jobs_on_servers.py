@@ -1,14 +1,9 @@
-"""A bulk job on each server. All data here is synthetic."""
+"""A bulk job on each engine. All data here is synthetic."""
 
 import threading
-import uuid
-
-import pytest
 
 from state_store import BatchBounds, Entity, Key, UInt256, connect
 from state_store.jobs import Jobs, LocalStaging
-from tests.support.servers import HOST
-from tests.support.servers.turso import Turso
 
 
 class Balance(Entity, start_block=1):
@@ -16,22 +11,7 @@ class Balance(Entity, start_block=1):
     amount: UInt256
 
 
-@pytest.fixture(params=["postgres", "turso", "mongodb"])
-def url(request):
-    if request.param == "postgres":
-        yield request.getfixturevalue("postgres").url
-    elif request.param == "turso":
-        with Turso() as server:
-            yield server.url
-    else:
-        pytest.importorskip("pymongo")
-        from tests.support.servers.mongodb import replica_set
-
-        with replica_set("jobs") as server:
-            yield f"mongodb://{HOST}:{server.port}/test"
-
-
-def test_a_job_is_stopped_resumed_and_overwritten(url, tmp_path):
+def test_a_job_is_stopped_resumed_and_overwritten(database_url, tmp_path):
     def rows(base):
         lines = (f"{height},{height % 3},{base + height}" for height in range(40, 0, -1))
         return "\n".join(["block_number,holder,amount", *lines])
@@ -40,7 +20,7 @@ def test_a_job_is_stopped_resumed_and_overwritten(url, tmp_path):
         return [(it.lower, it.row.amount) for it in store.history(Balance, 1)]
 
     batch, stop = BatchBounds(statements=20, rows_per_statement=4), threading.Event()
-    with connect(url, [Balance], namespace=f"n{uuid.uuid4().hex[:8]}", batch=batch) as store:
+    with connect(database_url, [Balance], namespace="jobs", batch=batch) as store:
         store.migrate()
         jobs = Jobs(store, LocalStaging(tmp_path))
         job = jobs.init(Balance, overwrite=False)

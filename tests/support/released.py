@@ -23,6 +23,8 @@ class Release:
             stop(f"this checkout has no commit {COMMIT}")
         with tarfile.open(fileobj=io.BytesIO(done.stdout)) as archive:
             archive.extractall(folder, filter="data")
+        # Without this, an editable install of today's `tests` package would hide the release's.
+        (folder / "tests" / "__init__.py").touch()
         self._folder = folder
 
     @contextmanager
