@@ -8,11 +8,10 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.dialects.postgresql.base import PGDialect
 
-from state_store.fields.types import DECIMAL, INT256, UINT256, ValueType
+from state_store.fields.types import ENUM, TYPES, ValueType
 from state_store.sql.dialect import Dialect, Native
 
-_NUMERIC = {UINT256.name, INT256.name, DECIMAL.name}
-_TYPES: dict[type, sa.types.TypeEngine[Any]] = {
+_COLUMNS: dict[type, sa.types.TypeEngine[Any]] = {
     int: sa.BIGINT(),
     bool: sa.BOOLEAN(),
     float: sa.DOUBLE_PRECISION(),
@@ -22,11 +21,11 @@ _TYPES: dict[type, sa.types.TypeEngine[Any]] = {
 
 
 def _column_type(type: ValueType) -> sa.types.TypeEngine[Any]:
-    return sa.NUMERIC() if type.name in _NUMERIC else _TYPES[type.stored]
+    return sa.NUMERIC() if type.name in _NUMBERS else _COLUMNS[type.stored]
 
 
 def _escape(text: str) -> str:
-    """Text cannot hold NUL. Escaped this way, it sorts as it did."""
+    """PostgreSQL's text cannot hold NUL. This escape keeps the order of the text."""
     return text.replace("\x01", "\x01\x02").replace("\x00", "\x01\x01")
 
 
@@ -36,21 +35,16 @@ def _unescape(text: str) -> str:
     return text.replace("\x01\x01", "\x00").replace("\x01\x02", "\x01")
 
 
-def _integer(type: ValueType) -> Native:
+def _number(type: ValueType) -> Native:
     assert type.decode is not None
-    encode = type.encode
-    return Native(type.decode, lambda number: encode(int(number)))
+    encode, python = type.encode, type.python
+    return Native(type.decode, lambda number: encode(python(number)))
 
 
-assert DECIMAL.decode is not None
+#: Numbers that are stored as bytes elsewhere are NUMERIC here, so the server can add them up.
+_NUMBERS = {name: _number(it) for name, it in TYPES.items() if it.numeric and it.stored is bytes}
 # JSON needs no escape, because it spells its control characters out.
-_NATIVES = {
-    "str": Native(_escape, _unescape),
-    "enum": Native(_escape, _unescape),
-    UINT256.name: _integer(UINT256),
-    INT256.name: _integer(INT256),
-    DECIMAL.name: Native(DECIMAL.decode, DECIMAL.encode),
-}
+_TEXTS = [ENUM, *(name for name, it in TYPES.items() if it.stored is str and not it.document)]
 
 POSTGRES = Dialect(
     PGDialect(paramstyle="qmark"),  # type: ignore[no-untyped-call]
@@ -58,7 +52,7 @@ POSTGRES = Dialect(
     postgresql.insert,
     list_tables="SELECT relname::text FROM pg_class WHERE pg_table_is_visible(oid)",
     marks_indexes=True,
-    natives=_NATIVES,
+    natives=_NUMBERS | dict.fromkeys(_TEXTS, Native(_escape, _unescape)),
 )
 
 

@@ -13,7 +13,7 @@ from state_store.schema.codec import codec_of
 from state_store_server.errors import LimitError, UnknownTableError
 from state_store_server.limits import MAX_PAGE, MAX_WRITE_ROWS
 from state_store_server.proto import blockdb_pb2 as pb
-from state_store_server.values import read_column, read_value, read_values, write_value
+from state_store_server.values import read_column, read_value, read_values, value_writer
 
 
 class Table:
@@ -21,6 +21,7 @@ class Table:
         self.cls = cls
         self._codec = codec = codec_of(cls)
         self._labels = {name: f"{codec.name}.{name}" for name in codec.fields}
+        self._writers = [(name, value_writer(codec.types[name])) for name in codec.fields]
         self._required = {name for name, field in codec.fields.items() if not field.optional}
 
     def read_parts(self, values: Iterable[pb.Value]) -> tuple[Any, ...]:
@@ -33,13 +34,13 @@ class Table:
         return key
 
     def read_rows(self, rows: Iterable[pb.Row]) -> list[Any]:
-        """Neighbours with the same fields are read a field at a time, which is faster."""
+        """Consecutive rows that set the same fields are read column by column, which is faster."""
         made = []
         for names, group in groupby([row.fields for row in rows], frozenset):
             self._check_names(names)
-            maps, fields = list(group), self._codec.fields
+            maps, types = list(group), self._codec.types
             lists = {
-                name: read_values([it[name] for it in maps], fields[name].type, self._labels[name])
+                name: read_values([it[name] for it in maps], types[name], self._labels[name])
                 for name in names
             }
             made += self._build(lists, len(maps))
@@ -59,10 +60,10 @@ class Table:
         if row is None:
             return None
         message = pb.Row()
-        for name, field in self._codec.fields.items():
+        for name, write in self._writers:
             target, value = message.fields[name], getattr(row, name)
-            if value is not None or not field.optional:
-                write_value(target, field.type, value)
+            if value is not None or name in self._required:
+                write(target, value)
         return message
 
     def key_in(self, row: pb.Row) -> list[pb.Value]:

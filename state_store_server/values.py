@@ -1,4 +1,4 @@
-"""Values and blocks, to and from their messages. Whether one suits its field is the store's say."""
+"""Values and blocks, to and from their messages. The store checks that a value suits its field."""
 
 from __future__ import annotations
 
@@ -14,10 +14,11 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from state_store import Block, BlockRef, Cursor
 from state_store.errors import InvalidValueError
-from state_store.fields.types import EPOCH, JSON, encode_as
+from state_store.fields.encodings import EPOCH, encode_as
+from state_store.fields.types import ValueType
 from state_store_server.proto import blockdb_pb2 as pb
 
-_BIG = re.compile(r"-?(?:[0-9]{1,100}|(0[xX][0-9a-fA-F]{1,100}))")
+_BIG = re.compile(r"-?(?:[0-9]{1,400}|(0[xX][0-9a-fA-F]{1,400}))")
 _DECIMAL = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,9})?")
 
 
@@ -52,21 +53,6 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "time": _time,
     "json": _json,
 }
-#: For each type of field, the kind of `Value` that it goes out as, and how it gets there.
-_KINDS: dict[str, tuple[str, Callable[[Any], Any] | None]] = {
-    "str": ("text", None),
-    "Address": ("text", None),
-    "Hex": ("text", None),
-    "enum": ("text", lambda member: member.value),
-    "int": ("integer", None),
-    "UInt256": ("big", str),
-    "Int256": ("big", str),
-    "float": ("real", None),
-    "bool": ("boolean", None),
-    "bytes": ("binary", None),
-    "Decimal": ("decimal", lambda value: format(value, "f")),
-    "Json": ("json", JSON.encode),
-}
 
 
 def read_value(value: pb.Value, what: str) -> Any:
@@ -89,9 +75,9 @@ def read_column(column: pb.Column, what: str) -> Sequence[Any]:
     return _bigs(given, what) if kind == "bigs" else given
 
 
-def read_values(values: Sequence[pb.Value], type: str, what: str) -> Sequence[Any]:
-    """`read_value` for each, sooner if all are of the kind that the field's type goes out as."""
-    kind = _KINDS[type][0] if type in _KINDS else None
+def read_values(values: Sequence[pb.Value], type: ValueType, what: str) -> Sequence[Any]:
+    """Read each value, with a shortcut for when all are of the usual kind for the field's type."""
+    kind = type.grpc
     if kind in ("text", "integer", "big", "real", "binary"):
         given = list(map(attrgetter(kind), values))
         if all(given):  # a value of another kind reads as this one's zero
@@ -100,7 +86,7 @@ def read_values(values: Sequence[pb.Value], type: str, what: str) -> Sequence[An
 
 
 def _bigs(given: list[str], what: str) -> list[int]:
-    # `int` also takes spaces, underscores and other scripts' digits; one look rules them out.
+    # `int` also takes spaces, underscores and non-ASCII digits, so check for those first.
     if (digits := "".join(given)).isascii() and digits.encode().isdigit():
         try:
             return list(map(int, given))
@@ -109,12 +95,14 @@ def _bigs(given: list[str], what: str) -> list[int]:
     return [encode_as(what, _big, text) for text in given]
 
 
-def write_value(target: pb.Value, type: str, value: Any) -> None:
-    if type == "datetime":
-        target.time.FromDatetime(value)
-    else:
-        kind, spell = _KINDS[type]
-        setattr(target, kind, spell(value) if spell else value)
+def value_writer(type: ValueType) -> Callable[[pb.Value, Any], None]:
+    """A function that puts a value of this type into a message."""
+    kind, to_text = type.grpc, type.to_text
+    if kind == "time":
+        return lambda target, value: target.time.FromDatetime(value)
+    if kind in ("text", *_PARSERS) and type.python is not str:
+        return lambda target, value: setattr(target, kind, to_text(value))
+    return lambda target, value: setattr(target, kind, value)
 
 
 def given(message: Any, field: str) -> Any:

@@ -17,7 +17,7 @@ from state_store.cli.output import note
 from state_store.cli.secrets import hide
 from state_store.errors import StateStoreError
 
-#: Each command's function, or its group, in this package. A run imports only the one it names.
+#: Where each command is defined in this package. Only the command that is run gets imported.
 COMMANDS = {
     "info": "overview:info",
     "get": "reading:get",
@@ -39,7 +39,7 @@ COMMANDS = {
     "worker": "loading:worker",
     "serve": "serve:serve",
 }
-#: The library's advice, and how the command says the same.
+#: Advice in the library's errors, with the wording that replaces it on the command line.
 _WAYS_OUT = {
     "call migrate()": "run state-store migrate",
     "choose one as the namespace": "choose one with --namespace",
@@ -80,7 +80,7 @@ def run(args: Sequence[str]) -> int:
 
 def main() -> NoReturn:
     """The entry point of the script."""
-    # Unwinding lets an export remove its temporary file, and a copy what it has written.
+    # SIGTERM raises an exception, so that an export or a copy can remove what it has written.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, Any
 
 import typer
@@ -15,8 +15,9 @@ from state_store import connect
 from state_store.blocks import BlockRef
 from state_store.cli.secrets import TOKEN_VARIABLE
 from state_store.errors import BlockNotCoveredError, InvalidValueError
+from state_store.fields.encodings import encode_as
+from state_store.fields.text import parse_time
 from state_store.options import Settings
-from state_store.schema.declarations import Field
 from state_store.store import Store
 
 Url = Annotated[
@@ -50,12 +51,12 @@ def reading(url: str, namespace: str | None) -> Store:
 
 
 def writing(url: str, namespace: str | None, settings: Settings | None = None) -> Store:
-    """A handle with the stored declarations, so there must be a store already."""
+    """Connect with the stored declarations. The store must exist already."""
     return connect(url, **(settings_for(url, namespace) | (settings or {})))
 
 
 def table_named(store: Store, name: str) -> type[Any]:
-    """No two tables differ only in letter case, so any case will do."""
+    """Find a table by name in any letter case, as no two names differ only in case."""
     for known, cls in store.entities.items():
         if known.lower() == name.lower():
             return cls
@@ -66,7 +67,7 @@ def table_named(store: Store, name: str) -> type[Any]:
 
 @contextmanager
 def offering_covered(store: Store, cls: type[Any]) -> Iterator[None]:
-    """Add to the refusal of a gap the options that avoid it."""
+    """When a read fails on a gap in coverage, add the options that would avoid the gap."""
     try:
         yield
     except BlockNotCoveredError as error:
@@ -83,12 +84,11 @@ def offering_covered(store: Store, cls: type[Any]) -> Iterator[None]:
 
 def to_time(text: str) -> datetime:
     try:
-        time = datetime.fromisoformat(text)
+        return parse_time(text)
     except ValueError:
         raise InvalidValueError(
             f"{text!r} is not an ISO time, such as 2024-01-05 or 2024-01-05T12:30:00+01:00"
         ) from None
-    return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
 def to_reference(text: str) -> BlockRef:
@@ -108,7 +108,7 @@ def to_prefix(cls: type[Any], parts: Sequence[str]) -> tuple[Any, ...]:
     if len(parts) > len(declaration.id):
         raise _wrong_count(cls, parts)
     return tuple(
-        _to_part(declaration.name, field, text)
+        encode_as(f"{declaration.name}.{field.name}", cls.__types__[field.name].from_text, text)
         for field, text in zip(declaration.id, parts, strict=False)
     )
 
@@ -118,21 +118,6 @@ def to_key(cls: type[Any], parts: Sequence[str]) -> Any:
         raise _wrong_count(cls, parts)
     key = to_prefix(cls, parts)
     return key if len(key) > 1 else key[0]
-
-
-def _to_part(table: str, field: Field, text: str) -> Any:
-    try:
-        if field.type in ("int", "UInt256", "Int256"):
-            expected = "an integer, in decimal or with 0x"
-            return int(text, 16 if "x" in text.lower() else 10)
-        if field.type == "bytes":
-            expected = "0x and pairs of hex digits"
-            return bytes.fromhex(text.removeprefix("0x"))
-    except ValueError:
-        raise InvalidValueError(
-            f"{table}.{field.name} cannot be {text!r}: expected {expected}"
-        ) from None
-    return text
 
 
 def _wrong_count(cls: type[Any], parts: Sequence[str]) -> InvalidValueError:

@@ -174,7 +174,7 @@ def _importing() -> Iterator[Callable[[Job], None]]:
 
 
 def _gap(job: Job, first: int, last: int) -> str:
-    """Only a gap beside the job may be closed by widening it: a wider one would erase rows."""
+    """Say how to close the gaps. Widening a job past the gaps beside it would erase rows."""
     before, after = job.first == last + 1, job.last == first - 1
     widen = f"--first {first}" if before else f"--last {last}"
     advice = f" If nothing happened in them, import again with {widen} --overwrite."
@@ -200,7 +200,7 @@ def _outcome(job: Job) -> str:
 
 
 def _describe(job: Job) -> dict[str, Any]:
-    """All but the upload's URL, which is a secret, and what only workers need."""
+    """A job's fields, without the upload's secret URL and those that only workers need."""
     return {
         "id": job.id,
         "state": job.state,

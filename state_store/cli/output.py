@@ -33,7 +33,7 @@ def write(text: str, end: str = "\n") -> None:
     try:
         print(text, end=end, flush=True)
     except OSError as error:
-        # Python flushes once more as it exits.
+        # Python flushes again at exit, which would fail on the closed pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
             raise typer.Exit(141) from None
@@ -81,7 +81,7 @@ def _batches(rows: Iterable[T], length: Callable[[T], int]) -> Iterator[list[T]]
 
 
 def write_json_array(items: Iterable[object]) -> None:
-    """One array, in bounded memory. After an error it is left open, so it cannot pass as whole."""
+    """Print a JSON array item by item. An error leaves it unclosed, so it cannot be parsed."""
     lines, lead = map(json.dumps, items), "["
     for some in _batches(lines, len):
         write(lead + ",\n ".join(some), end="")
@@ -102,7 +102,7 @@ def write_fields(fields: Mapping[str, object]) -> None:
 
 
 def write_table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
-    """Columns if they fit, and otherwise a field to a line. No value is ever cut or folded."""
+    """Print rows in columns if they fit, or else a field to a line. No value is cut short."""
     from rich.cells import cell_len
 
     room = shutil.get_terminal_size().columns if sys.stdout.isatty() else _WIDEST

@@ -85,7 +85,7 @@ def _describe(table: TableSummary, cls: type[Any] | None) -> dict[str, object]:
 
 
 def bar(coverage: Coverage, tip: int, cells: int) -> str:
-    """A cell is solid only if all of its heights are covered, so the smallest gap shows."""
+    """Draw coverage as a bar. A cell is solid only if it has no gap, however small."""
     heights, marks = tip - coverage.start + 1, []
     for n in range(cells):
         low = coverage.start + n * heights // cells

@@ -123,7 +123,7 @@ def _events(
     after: Sequence[str] | None,
     reverse: bool,
 ) -> tuple[list[dict[str, Any]], list[Any] | None]:
-    """A page ends on a whole block, so that a height is enough to go on from."""
+    """A page of events. It ends with a whole block, so the next page can start at a height."""
     if after:
         height = to_reference(after[0])
         if len(after) > 1 or not isinstance(height, int):

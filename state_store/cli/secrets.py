@@ -18,7 +18,7 @@ def hide(text: str, arguments: Iterable[str]) -> str:
     for argument in arguments:
         rest = _SCHEME.sub("", argument)
         for before, secret, after in _PASSWORD.findall(rest) + _PARAMETER.findall(rest):
-            # As typed, as quoted, and as part of a path.
+            # A message may show the secret as it was typed, in quotes, or as part of a path.
             for form in (secret, repr(secret)[1:-1], re.sub("/+", "/", secret)):
                 text = text.replace(before + form + after, f"{before}***{after}")
     token = os.environ.get(TOKEN_VARIABLE)

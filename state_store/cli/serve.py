@@ -118,7 +118,7 @@ def _settings(file: Path | None) -> dict[str, str]:
 
 
 def _catch_signals() -> list[int]:
-    """Note Ctrl-C and SIGTERM. More of them change nothing, so none can cut the drain short."""
+    """Record Ctrl-C or SIGTERM. Repeats are ignored, so that calls in progress can finish."""
     received: list[int] = []
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, lambda number, _: received.append(number))
@@ -133,5 +133,5 @@ def _log_through(scrub: Callable[[str], str]) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(Scrubbed("%(asctime)s %(levelname)s %(message)s"))
     logging.basicConfig(handlers=[handler])
-    # It would log each attempt to connect, many times a second, all through an outage.
+    # During an outage this logger would report every attempt to connect, many times a second.
     logging.getLogger("psycopg.pool").setLevel(logging.ERROR)

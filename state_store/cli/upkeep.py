@@ -106,7 +106,7 @@ def revert(
         if not dry_run and (yes or report.tip != tip):
             if not yes:
                 output.confirm(_undone("Would lower", tip, report), "Revert?")
-            # If a writer moved the tip while the question stood, the store refuses this.
+            # The store refuses this if a writer moved the tip while the user was being asked.
             with output.progress("Reverting"):
                 report = store.revert_to(block)
     if json:

@@ -1,239 +1,115 @@
-"""The types of field, and the stored form of each.
+"""The table of field types, with what each one is in storage, text, JSON, Arrow, SQL and gRPC.
 
-Stored forms are exact, and they sort as the values do. An encoder raises `TypeError` or
-`ValueError` with what it expected; its caller knows which field to blame.
+Other modules ask for a type's traits and never for its name, so a new type is one more entry here.
 """
 
 from __future__ import annotations
 
 import json
-import math
-import operator
 from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
-from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
-from enum import Enum
+from dataclasses import KW_ONLY, dataclass, replace
+from datetime import datetime
+from decimal import Decimal
+from enum import Enum, StrEnum
+from operator import attrgetter
 from typing import Annotated, Any, TypeAlias
 
-from state_store.errors import InvalidValueError, show
-from state_store.limits import MAX_DECIMAL_DIGITS, MAX_JSON_DEPTH
-
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-#: Decimal arithmetic that never rounds.
-EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
-_MICROSECOND = timedelta(microseconds=1)
+from state_store.errors import show
+from state_store.fields import encodings, text
+from state_store.fields.encodings import EPOCH as EPOCH  # TEMP
+from state_store.fields.encodings import EXACT as EXACT
+from state_store.fields.encodings import bounded as bounded
+from state_store.fields.encodings import encode_as as encode_as
+from state_store.fields.encodings import encode_big as encode_big
+from state_store.fields.encodings import stored_size as stored_size
+from state_store.fields.encodings import to_address as to_address
+from state_store.fields.encodings import to_hex as to_hex
+from state_store.fields.encodings import unboxed as unboxed
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ValueType:
+    """A type of field. With the default traits, its values are text in every outside format."""
+
+    #: The name that a stored declaration has for the type.
     name: str
+    #: The class of the stored form: int, float, bool, str or bytes.
     stored: type
     encode: Callable[[Any], Any]
     #: None if the stored form is the value.
     decode: Callable[[Any], Any] | None = None
-    #: The most bytes that it takes, or None if that depends on the value.
+    _: KW_ONLY
+    #: The class of the values that a row holds.
+    python: Any
+    #: Whether that class alone declares the type. Otherwise `Annotated[python, type]` does.
+    bare: bool = False
+    #: The most bytes that the stored form takes, or None if that depends on the value.
     size: int | None = None
     can_be_key: bool = False
+    #: Whether stored forms compare and sort as their values do, which an index needs.
+    ordered: bool = True
+    #: Whether values are free text, in which every character counts, even a space at the end.
+    textual: bool = False
+    #: Whether values are strings of bytes, which text spells in hex.
+    binary: bool = False
+    #: Whether a number may be negative.
+    signed: bool = True
+    #: Whether values are JSON documents, which a JSON file holds as they are and not in quotes.
+    document: bool = False
+    #: The only values that an enum takes.
+    members: tuple[str, ...] = ()
+    #: Gives a value as text, without loss.
+    to_text: Callable[[Any], str] = str
+    #: Reads that text as something that `encode` takes, or raises `ValueError`.
+    from_text: Callable[[str], Any] = str
+    #: Gives a value in a form that any JSON parser keeps. None if that form is its text.
+    to_json: Callable[[Any], Any] | None = None
+    #: The alias of an Arrow type that holds the stored form. None if Arrow gets the value's text.
+    arrow: str | None = None
+    #: Set if SQL can only compare and sort the stored form. Types of one family compare together.
+    sql_family: str | None = None
+    #: The member of gRPC's `Value` that carries a value. If it is "text", `encode` must take text.
+    grpc: str = "text"
+    #: Expressions in the value `@` that compiled codecs use, to save a call for each field. They
+    #: may use `INLINE_NAMES`, and `{call}` stands for `encode` or `decode`.
+    inline_encode: str = "{call}(@)"
+    inline_decode: str = "{call}(@)"
+
+    @property
+    def numeric(self) -> bool:
+        return self.python in (int, float, Decimal)
+
+    def text_of(self, stored: Any) -> str:
+        """A stored form as text that an import reads back exactly."""
+        return self.to_text(self.decode(stored) if self.decode else stored)
 
     def __repr__(self) -> str:
         return self.name
 
 
-def _encode_str(value: object) -> str:
-    if not isinstance(value, str):
-        raise TypeError("expected a str")
-    if type(value) is not str:
-        value = str.__str__(value)
-    if not value.isascii():
-        try:
-            value.encode()
-        except UnicodeEncodeError:
-            raise ValueError("expected text without lone surrogates") from None
-    return value
+INLINE_NAMES = {"from_bytes": int.from_bytes, "BIAS": encodings.BIAS}
+BIG_INTEGERS, DECIMALS = "big integer", "decimal"
+ENUM = "enum"
 
 
-def _encode_bytes(value: Any) -> bytes:
-    if isinstance(value, bytes | bytearray | memoryview):
-        return bytes(value)
-    raise TypeError("expected bytes")
-
-
-def _integer(value: Any) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError("expected an int")
-    return operator.index(value)
-
-
-def _encode_int(value: int) -> int:
-    if type(value) is not int:
-        value = _integer(value)
-    if -(2**63) <= value < 2**63:
-        return value
-    raise ValueError("expected a 64-bit integer; UInt256 and Int256 hold more")
-
-
-def unboxed(value: Any) -> Any:
-    """A NumPy scalar, as pandas gives them, in its Python form."""
-    return value.item() if getattr(value, "shape", None) == () else value
-
-
-def _encode_float(value: Any) -> float:
-    if type(value) is not float:
-        value = unboxed(value)
-        if isinstance(value, bool) or not isinstance(value, float | int):
-            raise TypeError("expected a float")
-    stored = float(value) + 0.0  # the sum turns -0.0 into 0.0
-    if stored != value:
-        raise ValueError("expected a number that a float holds exactly, and not NaN")
-    return stored
-
-
-def _encode_bool(value: Any) -> bool:
-    if not isinstance(flag := value if type(value) is bool else unboxed(value), bool):
-        raise TypeError("expected a bool")
-    return flag
-
-
-# A big integer is a lead byte, then its n big-endian bytes. The lead byte is 0x80 + n from zero
-# up and 0x7f - n below zero, so the bytes sort as the numbers do.
-_BIAS = [
-    lead << 8 * (lead - 0x80) if lead >= 0x80 else (lead + 1) << 8 * (0x7F - lead)
-    for lead in range(256)
-]
-_UP = [(_BIAS[0x80 + (bits + 7) // 8], (bits + 15) // 8) for bits in range(257)]
-_DOWN = [(_BIAS[0x7F - (bits + 7) // 8], (bits + 15) // 8) for bits in range(257)]
-_from_bytes = int.from_bytes
-
-
-def _encode_uint256(value: int) -> bytes:
-    if type(value) is not int:
-        value = _integer(value)
-    bits = value.bit_length()
-    if value < 0 or bits > 256:
-        raise ValueError("expected an integer from 0 to 2**256-1")
-    bias, size = _UP[bits]
-    return (value + bias).to_bytes(size)
-
-
-def _encode_int256(value: int) -> bytes:
-    if type(value) is not int:
-        value = _integer(value)
-    bits = (value if value >= 0 else ~value).bit_length()
-    if bits > 255:
-        raise ValueError("expected an integer from -2**255 to 2**255-1")
-    bias, size = _UP[bits] if value >= 0 else _DOWN[bits]
-    return (value + bias).to_bytes(size)
-
-
-def encode_big(value: int) -> bytes:
-    """The same form for an integer that may be wider than a field, such as a sum."""
-    value = _integer(value)
-    size = ((value if value >= 0 else ~value).bit_length() + 7) // 8
-    if size > 0x7F:
-        raise ValueError("expected an integer of at most 1,016 bits")
-    return (value + _BIAS[0x80 + size if value >= 0 else 0x7F - size]).to_bytes(size + 1)
-
-
-def _decode_big(stored: bytes) -> int:
-    return _from_bytes(stored) - _BIAS[stored[0]]
-
-
-# A decimal is a sign byte, a biased exponent, its digits and a terminator. Below zero all but the
-# sign byte is inverted, so these bytes sort as the numbers do too.
-_INVERT = bytes(range(255, -1, -1))
-
-
-def _encode_decimal(value: Any) -> bytes:
-    if type(value) is int:
-        value = Decimal(value)
-    if not isinstance(value, Decimal) or not value.is_finite():
-        raise TypeError("expected a finite Decimal")
-    if not value:
-        return b"\x01"
-    digits = bytes(digit + 0x30 for digit in value.as_tuple().digits).rstrip(b"0")
-    if max(len(digits), abs(value.adjusted())) > MAX_DECIMAL_DIGITS:
-        raise ValueError(f"expected digits and an exponent of at most {MAX_DECIMAL_DIGITS}")
-    body = (value.adjusted() + 0x8000).to_bytes(2) + digits + b"\x00"
-    return b"\x02" + body if value > 0 else b"\x00" + body.translate(_INVERT)
-
-
-def _decode_decimal(stored: bytes) -> Decimal:
-    if stored[0] == 1:
-        return Decimal(0)
-    sign, body = ("", stored[1:]) if stored[0] else ("-", stored[1:].translate(_INVERT))
-    digits = body[2:-1].decode()
-    exponent = _from_bytes(body[:2]) - 0x8000 - len(digits) + 1
-    return Decimal(f"{sign}{digits}{'0' * exponent}E{min(exponent, 0)}")
-
-
-def _encode_datetime(value: Any) -> int:
-    if not isinstance(value, datetime) or value.utcoffset() is None:
-        raise TypeError("expected a datetime with a time zone")
-    if getattr(value, "nanosecond", 0):
-        raise ValueError("expected a time in whole microseconds")
-    return (value.astimezone(UTC) - EPOCH) // _MICROSECOND
-
-
-def _decode_datetime(stored: int) -> datetime:
-    return EPOCH + stored * _MICROSECOND
-
-
-_fromhex = bytes.fromhex
-
-
-def _encode_hex(value: Any) -> bytes:
-    if isinstance(value, bytes | bytearray | memoryview):
-        return bytes(value)
-    if isinstance(value, str) and value[:2] in ("0x", "0X"):
-        try:
-            stored = _fromhex(value[2:])
-            if len(stored) * 2 + 2 == len(value):  # fromhex skips spaces
-                return stored
-        except ValueError:
-            pass
-    raise ValueError("expected bytes, or 0x and pairs of hex digits")
-
-
-def _encode_address(value: Any) -> bytes:
-    try:
-        if type(value) is str and len(value) == 42 and value[:2] == "0x":
-            stored = _fromhex(value[2:])
-        else:
-            stored = _encode_hex(value)
-        if len(stored) == 20:
-            return stored
-    except ValueError:
-        pass
-    raise ValueError("expected an address: 20 bytes, or 0x and 40 hex digits")
-
-
-def _decode_hex(stored: bytes) -> str:
-    return "0x" + stored.hex()
-
-
-def _check_json(value: Any, depth: int) -> None:
-    """Refuse what `json` would change on the way: tuples, and keys that are not text."""
-    if isinstance(value, dict | list):
-        if depth >= MAX_JSON_DEPTH:
-            raise ValueError(f"expected JSON nested at most {MAX_JSON_DEPTH} deep")
-        if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
-            raise TypeError("expected JSON, whose keys are str")
-        for item in value.values() if isinstance(value, dict) else value:
-            _check_json(item, depth + 1)
-    elif isinstance(value, float):
-        if not math.isfinite(value):
-            raise ValueError("expected JSON, whose numbers are finite")
-    elif not (value is None or isinstance(value, str | int)):
-        raise TypeError("expected JSON: dict, list, str, int, float, bool or None")
-
-
-_dump_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
-
-
-def _encode_json(value: Any) -> str:
-    _check_json(value, 0)
-    return _encode_str(_dump_json(value))
+def big_integer_type(name: str, bits: int, *, signed: bool) -> ValueType:
+    """The type of integers of `bits` bits, counting the sign. Arrow and JSON get them as text."""
+    bits -= signed
+    expected = f"from {f'-2**{bits}' if signed else 0} to 2**{bits}-1"
+    return ValueType(
+        name,
+        bytes,
+        encodings.big_encoder(bits, signed, expected),
+        encodings.decode_big,
+        python=int,
+        size=1 + (bits + 7) // 8,
+        can_be_key=True,
+        signed=signed,
+        from_text=text.parse_integer,
+        sql_family=BIG_INTEGERS,
+        grpc="big",
+        inline_decode="from_bytes(@) - BIAS[@[0]]",
+    )
 
 
 def enum_type(members: type[Enum]) -> ValueType:
@@ -242,34 +118,146 @@ def enum_type(members: type[Enum]) -> ValueType:
 
     def encode(value: Any) -> str:
         if isinstance(value, members):
-            return _encode_str(value.value)
+            return encodings.encode_str(value.value)
         if type(value) is str and value in by_value:
             return value
         raise ValueError(f"expected one of {show(list(by_value))}")
 
-    return ValueType("enum", str, encode, by_value.__getitem__)
+    return ValueType(
+        ENUM,
+        str,
+        encode,
+        by_value.__getitem__,
+        python=members,
+        textual=True,
+        members=tuple(sorted(by_value)),
+        to_text=attrgetter("value"),
+        arrow="string",
+    )
 
 
-STR = ValueType("str", str, _encode_str, can_be_key=True)
-BYTES = ValueType("bytes", bytes, _encode_bytes, can_be_key=True)
-INT = ValueType("int", int, _encode_int, size=8, can_be_key=True)
-FLOAT = ValueType("float", float, _encode_float, size=8)
-BOOL = ValueType("bool", bool, _encode_bool, bool, size=1)
-DECIMAL = ValueType("Decimal", bytes, _encode_decimal, _decode_decimal)
-DATETIME = ValueType("datetime", int, _encode_datetime, _decode_datetime, size=8)
-UINT256 = ValueType("UInt256", bytes, _encode_uint256, _decode_big, size=33, can_be_key=True)
-INT256 = ValueType("Int256", bytes, _encode_int256, _decode_big, size=33, can_be_key=True)
-ADDRESS = ValueType("Address", bytes, _encode_address, _decode_hex, size=20, can_be_key=True)
-HEX = ValueType("Hex", bytes, _encode_hex, _decode_hex, can_be_key=True)
-JSON = ValueType("Json", str, _encode_json, json.loads)
+STR = ValueType(
+    "str",
+    str,
+    encodings.encode_str,
+    python=str,
+    bare=True,
+    can_be_key=True,
+    textual=True,
+    arrow="string",
+)
+BYTES = ValueType(
+    "bytes",
+    bytes,
+    encodings.encode_bytes,
+    python=bytes,
+    bare=True,
+    can_be_key=True,
+    binary=True,
+    to_text=encodings.decode_hex,
+    from_text=text.parse_bytes,
+    arrow="binary",
+    grpc="binary",
+)
+INT = ValueType(
+    "int",
+    int,
+    encodings.encode_int,
+    python=int,
+    bare=True,
+    size=8,
+    can_be_key=True,
+    from_text=text.parse_integer,
+    to_json=text.exact_json,
+    arrow="int64",
+    grpc="integer",
+    inline_encode="(@ if type(@) is int and @.bit_length() < 64 else {call}(@))",
+)
+FLOAT = ValueType(
+    "float",
+    float,
+    encodings.encode_float,
+    python=float,
+    bare=True,
+    size=8,
+    from_text=float,
+    to_json=text.float_to_json,
+    arrow="double",
+    grpc="real",
+)
+BOOL = ValueType(
+    "bool",
+    bool,
+    encodings.encode_bool,
+    bool,
+    python=bool,
+    bare=True,
+    size=1,
+    from_text=text.parse_bool,
+    to_json=bool,
+    arrow="bool",
+    grpc="boolean",
+)
+DECIMAL = ValueType(
+    "Decimal",
+    bytes,
+    encodings.encode_decimal,
+    encodings.decode_decimal,
+    python=Decimal,
+    bare=True,
+    to_text=text.format_decimal,
+    from_text=Decimal,
+    sql_family=DECIMALS,
+    grpc="decimal",
+)
+DATETIME = ValueType(
+    "datetime",
+    int,
+    encodings.encode_datetime,
+    encodings.decode_datetime,
+    python=datetime,
+    bare=True,
+    size=8,
+    to_text=lambda time: time.isoformat(),
+    from_text=text.parse_time,
+    arrow="timestamp[us]",
+    sql_family="time",
+    grpc="time",
+)
+UINT256 = big_integer_type("UInt256", 256, signed=False)
+INT256 = big_integer_type("Int256", 256, signed=True)
+HEX = ValueType(
+    "Hex",
+    bytes,
+    encodings.encode_hex,
+    encodings.decode_hex,
+    python=str,
+    can_be_key=True,
+    binary=True,
+    sql_family="hex",
+    inline_decode="'0x' + @.hex()",
+)
+ADDRESS = replace(HEX, name="Address", encode=encodings.encode_address, size=20)
+JSON = ValueType(
+    "Json",
+    str,
+    encodings.encode_json,
+    json.loads,
+    python=Any,
+    ordered=False,
+    document=True,
+    to_text=encodings.encode_json,
+    from_text=json.loads,
+    to_json=text.exact_json,
+    arrow="string",
+    grpc="json",
+)
 
-#: The commonest conversions as expressions in the value `@`, which saves a call for each field.
-INLINE_ENCODE = {"int": "(@ if type(@) is int and @.bit_length() < 64 else {e}(@))"}
-INLINE_DECODE = {
-    **dict.fromkeys(("Address", "Hex"), "'0x' + @.hex()"),
-    **dict.fromkeys(("UInt256", "Int256"), "from_bytes(@) - BIAS[@[0]]"),
+#: The types that take no parameter, by name.
+TYPES = {
+    it.name: it
+    for it in (STR, BYTES, INT, FLOAT, BOOL, DECIMAL, DATETIME, UINT256, INT256, ADDRESS, HEX, JSON)
 }
-INLINE_NAMES = {"from_bytes": _from_bytes, "BIAS": _BIAS}
 
 UInt256: TypeAlias = Annotated[int, UINT256]
 Int256: TypeAlias = Annotated[int, INT256]
@@ -277,55 +265,23 @@ Address: TypeAlias = Annotated[str, ADDRESS]
 Hex: TypeAlias = Annotated[str, HEX]
 Json: TypeAlias = Annotated[Any, JSON]
 
-#: The annotation that declares each type.
-ANNOTATIONS: dict[ValueType, Any] = {
-    STR: str,
-    BYTES: bytes,
-    INT: int,
-    FLOAT: float,
-    BOOL: bool,
-    DECIMAL: Decimal,
-    DATETIME: datetime,
-    UINT256: UInt256,
-    INT256: Int256,
-    ADDRESS: Address,
-    HEX: Hex,
-    JSON: Json,
-}
+
+def type_for(hint: Any) -> ValueType | None:
+    """The type that an annotation declares, once its markers and `| None` are taken off.
+
+    A type that takes a parameter, as an enum does, is built here and undone in `hint_for`.
+    """
+    if isinstance(hint, ValueType):
+        return hint
+    if isinstance(hint, type) and issubclass(hint, Enum):
+        values = [member.value for member in hint]
+        return enum_type(hint) if values and all(isinstance(it, str) for it in values) else None
+    return next((it for it in TYPES.values() if it.bare and it.python is hint), None)
 
 
-def encode_as(what: str, encode: Callable[[Any], Any], value: object) -> Any:
-    """Run an encoder, and blame `what` with an `InvalidValueError` if it refuses."""
-    try:
-        return encode(value)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise InvalidValueError(f"{what} cannot be {show(value)}: {error}") from None
-
-
-def bounded(encode: Callable[[Any], Any], limit: int) -> Callable[[Any], Any]:
-    """An encoder that also refuses a stored form of more than `limit` bytes."""
-    surely_fits = limit // 4
-
-    def encode_within(value: Any) -> Any:
-        stored = encode(value)
-        if len(stored) > surely_fits and stored_size(stored) > limit:
-            raise ValueError(f"expected at most {limit:,} bytes")
-        return stored
-
-    return encode_within
-
-
-def stored_size(stored: Any) -> int:
-    if type(stored) is str:
-        return len(stored) if stored.isascii() else len(stored.encode())
-    return len(stored) if type(stored) is bytes else 8
-
-
-def to_address(value: str | bytes) -> str:
-    """An address as lower-case `0x` text. Raises `InvalidValueError` unless it has 20 bytes."""
-    return _decode_hex(encode_as("an address", _encode_address, value))
-
-
-def to_hex(value: str | bytes) -> str:
-    """Bytes or `0x` text as lower-case `0x` text. Raises `InvalidValueError` for anything else."""
-    return _decode_hex(encode_as("a hex value", _encode_hex, value))
+def hint_for(field: str, name: str, members: tuple[str, ...]) -> Any:
+    """The annotation for a field whose stored declaration has this type name and these members."""
+    if name == ENUM:
+        return StrEnum(field, [(f"V{n}", value) for n, value in enumerate(members)])
+    known = TYPES[name]
+    return known.python if known.bare else Annotated[known.python, known]

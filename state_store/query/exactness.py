@@ -16,6 +16,7 @@ from sqlalchemy.sql import elements, operators
 from sqlalchemy.sql.functions import FunctionElement
 
 from state_store.errors import InvalidValueError
+from state_store.fields.types import BIG_INTEGERS, DECIMALS
 from state_store.query.types import Converted
 
 _TOKEN = re.compile(r"'(?:[^']|'')*'|--[^\n]*|/\*.*?\*/|(?<!:):\w+|::|([A-Za-z_][\w$~]*)", re.S)
@@ -69,7 +70,7 @@ def check(node: Any, encoded: Collection[str], sums: bool) -> None:
         check_text(node.name, encoded)
     elif isinstance(node, sa.CompoundSelect):
         for column in zip(*(select.selected_columns for select in node.selects), strict=False):
-            # The first select's type decodes them all.
+            # SQLAlchemy decodes every row of a union with the first select's types.
             if len({_family(it) for it in column if it is column[0] or not _is_null(it)}) > 1:
                 _refuse([it for it in column if _family(it)], "a union with another type")
     elif isinstance(node, sa.BinaryExpression) and node.operator in _COMPARISONS:
@@ -77,7 +78,7 @@ def check(node: Any, encoded: Collection[str], sums: bool) -> None:
     elif isinstance(node, sa.Case):
         results = [result for _, result in node.whens] + [node.else_]
         _check_alike([result for result in results if result is not None], "a case of mixed types")
-        if not _family(node):  # it takes its type from its first branch
+        if not _family(node):  # a case takes its type from its first branch
             _refuse([it for it in results if _family(it)], "a case that begins with a plain value")
         if node.value is not None:
             _check_alike([node.value, *(when for when, _ in node.whens)], "a case of mixed types")
@@ -98,7 +99,10 @@ def _check_comparison(node: sa.BinaryExpression[Any]) -> None:
     elif not isinstance(node.right, sa.BindParameter):
         _refuse([it for it in left if _family(it)], "a comparison with another type")
     if not isinstance(node.right, sa.Null):
-        _refuse([it for it in left + right if _type_name(it) == "Json"], "a comparison")
+        _refuse(
+            [it for it in left + right if _converted(it) and not it.type.value_type.ordered],
+            "a comparison",
+        )
 
 
 def _is_null(node: Any) -> bool:
@@ -122,7 +126,7 @@ def _check_function(call: FunctionElement[Any], sums: bool) -> None:
         raise InvalidValueError("sum() takes no booleans; use count().filter(...)")
     if name in _CHOOSERS and keeps_type:
         _check_alike(arguments, f"{name}() with another type")
-    elif name == "sum" and keeps_type and _family(call) in ("big integer", "decimal"):
+    elif name == "sum" and keeps_type and _family(call) in (BIG_INTEGERS, DECIMALS):
         _refuse([] if sums else encoded, "sum() on this backend")
     elif name != "count":
         _refuse(encoded, f"{name}()")
@@ -132,7 +136,7 @@ def _check_alike(operands: list[Any], what: str) -> None:
     typed = [operand for operand in operands if not isinstance(operand, sa.Null)]
     if (encoded := next(filter(_family, typed), None)) is not None:
         for operand in typed:
-            if isinstance(operand, sa.BindParameter) and not _type_name(operand):
+            if isinstance(operand, sa.BindParameter) and not _converted(operand):
                 operand.type = encoded.type  # a plain value takes the column's form
     if len({_family(operand) for operand in typed}) > 1:
         _refuse([operand for operand in typed if _family(operand)], what)
@@ -154,10 +158,9 @@ def _leaves(node: Any) -> Iterator[Any]:
         yield node
 
 
-def _type_name(node: Any) -> str | None:
-    kind = getattr(node, "type", None) if isinstance(node, sa.ColumnElement) else None
-    return kind.value_type.name if isinstance(kind, Converted) else None
+def _converted(node: Any) -> bool:
+    return isinstance(node, sa.ColumnElement) and isinstance(node.type, Converted)
 
 
 def _family(node: Any) -> str | None:
-    return node.type.family if _type_name(node) else None
+    return node.type.family if _converted(node) else None

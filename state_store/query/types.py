@@ -2,36 +2,28 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from collections.abc import Callable
-from types import FrameType
 from typing import Any
 
 import sqlalchemy as sa
 
 from state_store.errors import BackendError, InvalidValueError
-from state_store.fields.types import ValueType, encode_as, encode_big, unboxed
+from state_store.fields.encodings import encode_as, encode_big, unboxed
+from state_store.fields.types import BIG_INTEGERS, DECIMALS, TYPES, ValueType
 from state_store.sql.dialect import Dialect, Native
 
-#: The types whose stored form only compares and sorts, by the family that they compare within.
-ENCODED = {
-    "UInt256": "big integer",
-    "Int256": "big integer",
-    "Decimal": "decimal",
-    "Address": "hex",
-    "Hex": "hex",
-    "datetime": "time",
-}
-_PLAIN: dict[str, sa.types.TypeEngine[Any]] = {
-    "float": sa.Double(),
-    "bool": sa.Boolean(),
-    "bytes": sa.LargeBinary(),
-}
+#: The names of the types whose stored form SQL can only compare and sort.
+ENCODED = {name for name, it in TYPES.items() if it.sql_family}
 
 
 def _for_pandas() -> bool:
-    """Whether `read_sql` is fetching. It makes floats of decimals, and of ints beside a null."""
-    frame: FrameType | None = sys._getframe() if "pandas" in sys.modules else None
+    """Whether `read_sql` is fetching. It makes floats of decimals, and of ints beside a None.
+
+    Only the call stack shows this, as pandas makes the same calls as any other user of the engine.
+    """
+    frame = inspect.currentframe() if "pandas" in sys.modules else None
     while frame and frame.f_globals.get("__name__") != "pandas.io.sql":
         frame = frame.f_back
     return frame is not None
@@ -46,7 +38,7 @@ class Integer(sa.TypeDecorator[int]):
     cache_ok = True
 
     class Comparator(sa.TypeDecorator.Comparator[int], sa.Integer.Comparator[int]):
-        """Integer arithmetic keeps this type, and so its checks."""
+        """Gives the result of integer arithmetic this type too, so that overflow is caught."""
 
         def operate(self, op: Any, *other: Any, **keywords: Any) -> Any:
             return self._retyped(super().operate(op, *other, **keywords))
@@ -80,7 +72,7 @@ class Converted(sa.types.UserDefinedType[Any]):
     def __init__(self, value_type: ValueType, label: str, native: Native | None) -> None:
         self.value_type = value_type
         self.label = label
-        self.family = ENCODED.get(value_type.name)
+        self.family = value_type.sql_family
         self.native = native
 
     def get_col_spec(self, **_: object) -> str:
@@ -88,7 +80,7 @@ class Converted(sa.types.UserDefinedType[Any]):
 
     def bind_processor(self, dialect: sa.Dialect) -> Callable[[Any], Any]:
         # A bound may lie outside the column's range, as in `amount > -1`.
-        encode = encode_big if self.family == "big integer" else self.value_type.encode
+        encode = encode_big if self.family == BIG_INTEGERS else self.value_type.encode
         native = self.native
 
         def bind(value: Any) -> Any:
@@ -104,27 +96,35 @@ class Converted(sa.types.UserDefinedType[Any]):
 
         def result(value: Any) -> Any:
             if value is None:
-                return _null_integer() if family == "big integer" else None
-            if native and family == "big integer":
+                return _null_integer() if family == BIG_INTEGERS else None
+            if native and family == BIG_INTEGERS:
                 return int(value)  # a sum may pass 256 bits
             stored = native.from_database(value) if native else value
             value = decode(stored) if decode else stored
-            return format(value, "f") if family == "decimal" and _for_pandas() else value
+            return format(value, "f") if family == DECIMALS and _for_pandas() else value
 
         return result
 
 
 class Text(Converted):
-    """Converted, with the operators of text."""
+    """A converted column that also has the operators of text, such as `like`."""
 
     cache_ok = True
     comparator_factory = sa.String.Comparator
 
 
+#: SQLAlchemy's types for the values that are stored as they are.
+_PLAIN: dict[type, sa.types.TypeEngine[Any]] = {
+    int: Integer(),
+    float: sa.Double(),
+    bool: sa.Boolean(),
+    bytes: sa.LargeBinary(),
+}
+
+
 def column_type(value_type: ValueType, label: str, dialect: Dialect) -> sa.types.TypeEngine[Any]:
-    if value_type.name == "int":
-        return Integer()
-    if value_type.name in _PLAIN:
-        return _PLAIN[value_type.name]
-    kind = Text if value_type.name == "str" else Converted
+    plain = value_type.python is value_type.stored and not value_type.sql_family
+    if plain and value_type.stored in _PLAIN:
+        return _PLAIN[value_type.stored]
+    kind = Text if plain else Converted
     return kind(value_type, label, dialect.natives.get(value_type.name))

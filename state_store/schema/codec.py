@@ -5,26 +5,18 @@ These run once a row, so each table gets straight-line functions, compiled as `d
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable
-from decimal import Decimal
 from typing import Any, NoReturn
 
 from msgspec.structs import replace
 
 from state_store.errors import InvalidValueError, each, show
-from state_store.fields.types import (
-    INLINE_DECODE,
-    INLINE_ENCODE,
-    INLINE_NAMES,
-    bounded,
-    encode_as,
-    stored_size,
-)
+from state_store.fields.encodings import bounded, encode_as, stored_size
+from state_store.fields.types import INLINE_NAMES
 from state_store.limits import MAX_KEY_BYTES, MAX_VALUE_BYTES
 from state_store.schema.declarations import Field, Row, is_table, revive
+from state_store.schema.tables import table_of
 from state_store.storage import StoredKey, StoredRow
-from state_store.storage.layout import table_of
 
 _SOURCE = """
 def encode(row, height):
@@ -39,7 +31,7 @@ def encode_key(key):
         {unpack_key}
         return {key_from_parts}
     except REFUSALS:
-        return encode_odd_key(key)
+        return encode_key_slowly(key)
 
 def decode(stored):
     row = new(cls)
@@ -58,11 +50,11 @@ def decode_found(key, found):
 class Codec:
     """The conversions of one declared class."""
 
-    #: The key and the stored row of a live version that opens at the height, if there is one.
+    #: Gives the key and the stored form of a row that is written at a height (None for a record).
     encode: Callable[[Any, int | None], tuple[StoredKey, StoredRow]]
     encode_key: Callable[[Any], StoredKey]
     decode: Callable[[StoredRow], Any]
-    #: The same, from a key and what `Storage.seeker` found for it.
+    #: Builds a row from its key and the other columns, as `Storage.seeker` returns them.
     decode_found: Callable[[StoredKey, StoredRow], Any]
 
     def __init__(self, cls: type[Row]) -> None:
@@ -72,8 +64,10 @@ class Codec:
         self.kind = declaration.kind
         self.table = table = table_of(declaration, cls.__types__)
         self.fields = {field.name: field for field in declaration.id + declaration.fields}
-        self.positions = {column.name: n for n, column in enumerate(table.columns)}
-        self._encoders = {name: self._encoder(field) for name, field in self.fields.items()}
+        self.positions = table.positions
+        self.types = cls.__types__
+        #: For each field, an encoder that also enforces its limit on size.
+        self.encoders = {name: self._encoder(field) for name, field in self.fields.items()}
         self._fixed_size = sum(column.type.size or 0 for column in table.columns)
         self._unsized = [n for n, column in enumerate(table.columns) if column.type.size is None]
         self._no_values = (None,) * len(declaration.fields)
@@ -87,10 +81,10 @@ class Codec:
     def encode_field(self, name: str, value: object) -> Any:
         if value is None and self.fields[name].optional:
             return None
-        return encode_as(f"{self.name}.{name}", self._encoders[name], value)
+        return encode_as(f"{self.name}.{name}", self.encoders[name], value)
 
     def decode_field(self, name: str, stored: Any) -> Any:
-        decode = self.cls.__types__[name].decode
+        decode = self.types[name].decode
         return stored if stored is None or decode is None else decode(stored)
 
     def encode_keys(self, keys: Iterable[Any]) -> list[StoredKey]:
@@ -126,25 +120,26 @@ class Codec:
         return size
 
     def _encoder(self, field: Field) -> Callable[[Any], Any]:
-        value_type = self.cls.__types__[field.name]
+        value_type = self.types[field.name]
         if value_type.size is not None:
             return value_type.encode
         in_index = field.indexed or field.name in self.table.id
         return bounded(value_type.encode, MAX_KEY_BYTES if in_index else MAX_VALUE_BYTES)
 
     def _blame(self, row: Row, height: int | None) -> NoReturn:
+        """Find the field that the compiled encoder refused, and raise an error that names it."""
         key = tuple(getattr(row, name) for name in self.table.id)
         try:
             for name in self.fields:
                 self.encode_field(name, getattr(row, name))
-            self._encode_odd_key(key)
+            self._encode_key_slowly(key)
         except InvalidValueError as error:
             block = "" if height is None else f"block {height}, "
             key = self.table.key_of(key)
             raise InvalidValueError(f"{error} ({block}key {show(key)})") from None
         raise InvalidValueError(f"a row of {self.name} changed while it was being written")
 
-    def _encode_odd_key(self, key: object) -> StoredKey:
+    def _encode_key_slowly(self, key: object) -> StoredKey:
         id = self.table.id
         parts = key if isinstance(key, tuple) else (key,)
         if len(parts) != len(id):
@@ -159,7 +154,7 @@ class Codec:
         scope: dict[str, Any] = {
             "REFUSALS": (TypeError, ValueError, OverflowError),
             "blame": self._blame,
-            "encode_odd_key": self._encode_odd_key,
+            "encode_key_slowly": self._encode_key_slowly,
             "fitting": _fitting,
             "new": object.__new__,
             "cls": self.cls,
@@ -167,19 +162,19 @@ class Codec:
         }
         encoded, decoded = {"_lower": "height", "_upper": "None"}, {}
         for n, name in enumerate(names):
-            scope[f"e{n}"] = self._encoders[name]
-            scope[f"d{n}"] = decode = self.cls.__types__[name].decode
-            kind = self.fields[name].type
-            encoded[name] = (
-                INLINE_ENCODE.get(kind, "{e}(@)").format(e=f"e{n}").replace("@", f"row.{name}")
+            scope[f"e{n}"] = self.encoders[name]
+            field_type = self.types[name]
+            scope[f"d{n}"] = decode = field_type.decode
+            encoded[name] = field_type.inline_encode.format(call=f"e{n}").replace(
+                "@", f"row.{name}"
             )
-            decoded[name] = INLINE_DECODE.get(kind, f"d{n}(@)") if decode else "@"
+            decoded[name] = field_type.inline_decode.format(call=f"d{n}") if decode else "@"
             if self.fields[name].optional:
                 encoded[name] = f"None if row.{name} is None else {encoded[name]}"
                 decoded[name] = f"None if @ is None else {decoded[name]}" if decode else "@"
 
         def assignments(source: Callable[[int], str]) -> str:
-            """What fills a row's `__dict__`, given where each stored column is to be found."""
+            """The code that fills a row. `source` gives the expression for a stored column."""
             return "; ".join(
                 f"values[{name!r}] = {decoded[name].replace('@', source(self.positions[name]))}"
                 for name in names
@@ -227,27 +222,6 @@ def codec_of(cls: Any) -> Codec:
     return codec
 
 
-def _exact_json(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _exact_json(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_exact_json, value))
-    return str(value) if isinstance(value, int) and abs(value) >= 2**53 else value
-
-
-_JSON_SAFE: dict[str, Callable[[Any], Any]] = {
-    "bytes": lambda value: "0x" + value.hex(),
-    "float": lambda value: value if math.isfinite(value) else str(Decimal(value)),
-    "Decimal": lambda value: format(value, "f"),
-    "datetime": lambda value: value.isoformat(),
-    "UInt256": str,
-    "Int256": str,
-    "int": _exact_json,
-    "Json": _exact_json,
-    "enum": lambda value: value.value,
-}
-
-
 def to_dict(row: Row) -> dict[str, Any]:
     """A row as values that survive any JSON parser. Raises `InvalidValueError` for a bad row.
 
@@ -256,7 +230,7 @@ def to_dict(row: Row) -> dict[str, Any]:
     """
     codec = codec_of(type(row))
     values: dict[str, Any] = vars(codec.decode(codec.encode(row, None)[1]))
-    for name, field in codec.fields.items():
-        if values[name] is not None and field.type in _JSON_SAFE:
-            values[name] = _JSON_SAFE[field.type](values[name])
+    for name, field_type in codec.types.items():
+        if values[name] is not None:
+            values[name] = (field_type.to_json or field_type.to_text)(values[name])
     return values

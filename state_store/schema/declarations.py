@@ -9,7 +9,6 @@ import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from enum import Enum, StrEnum
 from functools import lru_cache
 from typing import (
     Annotated,
@@ -28,7 +27,7 @@ from msgspec import Struct
 from typing_extensions import dataclass_transform
 
 from state_store.errors import DeclarationError, show
-from state_store.fields.types import ANNOTATIONS, JSON, ValueType, enum_type
+from state_store.fields.types import TYPES, ValueType, hint_for, type_for
 from state_store.limits import MAX_FIELDS, MAX_HEIGHT, MAX_KEY_COLUMNS, MAX_NAME
 
 _KEY, _INDEXED = "state_store.Key", "state_store.Indexed"
@@ -40,9 +39,8 @@ Kind: TypeAlias = Literal["entity", "event", "record", "series"]
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
-# PostgreSQL keeps these for itself, quoted or not.
+# PostgreSQL reserves these column names, even in quotes.
 _SYSTEM_COLUMNS = {"tableoid", "xmin", "xmax", "cmin", "cmax", "ctid"}
-_TYPES = {value_type.name: value_type for value_type in ANNOTATIONS}
 
 
 class Field(Struct, frozen=True, omit_defaults=True):
@@ -174,14 +172,10 @@ def declare(
 
 @lru_cache(maxsize=1024)
 def revive(declaration: Declaration) -> type[Any]:
-    """The class of a stored declaration. Handles share it, and so what is compiled for it."""
+    """The class of a stored declaration. It is cached so that handles share its codec."""
 
     def hint(field: Field) -> Any:
-        base: Any = (
-            StrEnum(field.name, [(f"V{n}", value) for n, value in enumerate(field.members)])
-            if field.members
-            else ANNOTATIONS[_TYPES[field.type]]
-        )
+        base = hint_for(field.name, field.type, field.members)
         base = base | None if field.optional else base
         return Annotated[base, _INDEXED] if field.indexed else base
 
@@ -222,7 +216,7 @@ def _unwrap(hint: Any) -> Iterator[Any]:
     elif hint is type(None):
         yield None
     else:
-        yield next((known for known, plain in ANNOTATIONS.items() if plain is hint), hint)
+        yield type_for(hint) or hint
 
 
 def _read_field(table: str, name: str, hint: Any) -> tuple[Field, ValueType, bool]:
@@ -233,22 +227,19 @@ def _read_field(table: str, name: str, hint: Any) -> tuple[Field, ValueType, boo
     parts = list(_unwrap(hint))
     bases = [part for part in parts if part is not None and not isinstance(part, str)]
     base = bases[0] if len(bases) == 1 else None
-    members: tuple[str, ...] = ()
-    if isinstance(base, type) and issubclass(base, Enum):
-        values = [member.value for member in base]
-        if values and all(isinstance(value, str) for value in values):
-            members, base = tuple(sorted(values)), enum_type(base)
     if not isinstance(base, ValueType):
         raise DeclarationError(
-            f"{where} cannot be {show(hint)}; use {', '.join(_TYPES)} or a string enum"
+            f"{where} cannot be {show(hint)}; use {', '.join(TYPES)} or a string enum"
         )
-    field = Field(name, base.name, None in parts, _INDEXED in parts, members)
+    field = Field(name, base.name, None in parts, _INDEXED in parts, base.members)
     is_key = _KEY in parts
     if is_key and (field.optional or not base.can_be_key):
-        allowed = ", ".join(known.name for known in ANNOTATIONS if known.can_be_key)
+        allowed = ", ".join(known.name for known in TYPES.values() if known.can_be_key)
         raise DeclarationError(f"{where} cannot be a key of type {field.describe()}; use {allowed}")
-    if field.indexed and base is JSON:
-        raise DeclarationError(f"{where} cannot be indexed: equal JSON has many spellings")
+    if field.indexed and not base.ordered:
+        raise DeclarationError(
+            f"{where} cannot be indexed: equal {base.name.upper()} has many spellings"
+        )
     return field, base, is_key
 
 

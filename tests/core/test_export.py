@@ -25,7 +25,7 @@ from state_store import (
 )
 from state_store.files.export import export_bundles, export_table
 from state_store.jobs import Jobs
-from state_store.jobs.importing.ordering import Spool
+from state_store.jobs.importing.sorting import BatchFile
 from tests.support.export_store import (
     ALICE,
     BOB,
@@ -267,13 +267,13 @@ def test_large_values_are_exported_and_imported_a_few_at_a_time(tmp_path, monkey
     table = declare("t", id=["n"], fields={"n": int, "text": str}, kind=Record)
     rows = [table(n=n, text="x" * 2**20) for n in range(40)]
     fetched, read, sorted_bytes = [0], [0], []
-    query = Spool.query
+    query = BatchFile.query
 
     def measured(spool, sql):
         sorted_bytes.extend(batch.nbytes for batch in spool)
         return query(spool, sql)
 
-    monkeypatch.setattr(Spool, "query", measured)
+    monkeypatch.setattr(BatchFile, "query", measured)
     with connect("memory://", [table]) as source, connect("memory://", [table]) as copy:
         source.migrate(), copy.migrate()
         source.upsert_rows(rows)

@@ -26,7 +26,7 @@ from state_store import (
     connect,
 )
 from state_store.jobs import MAX_ROWS, Jobs, LocalStaging
-from state_store.jobs.importing.ordering import Spool
+from state_store.jobs.importing.sorting import BatchFile
 from state_store_conformance.probe import ForwardingStorage
 from tests.support.processes import apart
 
@@ -331,7 +331,7 @@ def test_the_limit_counts_rows_and_not_lines(jobs, file, head, line, monkeypatch
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
 def test_ctrl_c_during_a_sort_is_raised_and_leaves_the_job_to_resume(jobs, file, monkeypatch):
-    query = Spool.query
+    query = BatchFile.query
 
     def slow(spool, sql):
         threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
@@ -339,7 +339,7 @@ def test_ctrl_c_during_a_sort_is_raised_and_leaves_the_job_to_resume(jobs, file,
 
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Spool, "query", slow)
+        patch.setattr(BatchFile, "query", slow)
         jobs.load(Counter, file)
     signal.signal(signal.SIGINT, before)
     jobs.load(Counter, file)

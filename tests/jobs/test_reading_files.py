@@ -29,7 +29,7 @@ from state_store import (
 )
 from state_store.files.export import export_bundles, export_table
 from state_store.jobs import Jobs, LocalStaging
-from state_store.jobs.importing import reading
+from state_store.jobs.importing import csv_source
 
 ALICE, BOB = "0x" + "a1" * 20, "0x" + "b2" * 20
 NOON = datetime(2024, 1, 31, 12, tzinfo=UTC)
@@ -287,8 +287,8 @@ def test_the_last_state_of_a_block_wins_by_log_index_or_else_by_row(store, load,
 
 
 def test_equal_events_collapse_and_different_ones_are_refused_across_batches(load, monkeypatch):
-    monkeypatch.setattr("state_store.jobs.importing.ordering.BATCH_ROWS", 1)
-    monkeypatch.setattr(reading, "BATCH_ROWS", 2)
+    monkeypatch.setattr("state_store.jobs.importing.sorting.BATCH_ROWS", 1)
+    monkeypatch.setattr(csv_source, "BATCH_ROWS", 2)
     content = "block_number,log_index,value\n1,0,5\n1,1,6\n2,0,5\n1,0,0x5\n"
     with pytest.raises(JobError, match=r"row 6: block 1 has two transfer events .*id 1.*row 3"):
         load(Transfer, content + "1,1,7\n")

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from state_store.errors import InvalidValueError, show
 from state_store.jobs.importing.conversion import Converter, Target
-from state_store.jobs.importing.reading import Batch, Source
-from state_store.jobs.importing.spelling import Unreadable
+from state_store.jobs.importing.notations import Unreadable
+from state_store.jobs.importing.source import Batch, Source
 
 
 class Cells:
@@ -25,7 +25,7 @@ class Cells:
 
     def get(self, n: int, target: Target) -> Any:
         column = self.batch.columns[n]
-        if target.is_key and target.type == "str":
+        if target.is_key and target.any_text:
             self._source.check_unpadded(n, column)
         try:
             return self._converter.convert(column, target)

@@ -11,7 +11,7 @@ from state_store.errors import InvalidValueError, show
 from state_store.jobs.importing.request import Request
 from state_store.schema.codec import Codec
 
-#: Names that mean the role in any file, best first.
+#: A role is a column that places a row in the chain. These names always mean one, best first.
 _SURE = {
     "block_number": ("blocknumber", "blocknum", "blockno", "blockheight", "evtblocknumber"),
     "block_hash": ("blockhash", "evtblockhash"),
@@ -23,16 +23,16 @@ _SURE = {
 }
 #: The roles that order an entity's writes within a block.
 ORDER = ("transaction_index", "log_index")
-#: Names that mean it unless a field has them. A bare `hash` is usually a transaction's.
+#: These names mean a role unless a field has them. A bare `hash` is usually a transaction's.
 _LIKELY = {
     "block_number": ("block", "height", "number"),
     "block_timestamp": ("timestamp", "unixtimestamp", "time", "datetime"),
     "parent_hash": ("parenthash",),
 }
-#: In a file of block headers, they mean it even then.
+#: In a file of block headers, these names mean a role even if a field has them.
 _OF_HEADERS = _LIKELY | {"block_hash": ("hash",)}
 _SAMPLE_TIMES = ("timeat", "timestamp", "time", "datetime", "date", "indexlevel0", "unnamed0")
-#: Beside a time, these show a file of one sample to a row, not of one column to an id.
+#: A series file with one of these columns has a sample in each row, not a column for each id.
 _NOT_IDS = {"price", "amount", "symbol", "token", "tokenid", "asset", "ticker"}
 #: What an export calls a block's columns when fields have their names, and the mark of a delete.
 _EXPORTED = {f"_{role}": role for role in ("block_number", "block_timestamp", "deleted")}
@@ -40,11 +40,11 @@ _NOISE = re.compile(r"[\W_]+")
 
 
 class Match(NamedTuple):
-    """Positions of columns."""
+    """The position in a file of the column for each field and each role."""
 
     fields: dict[str, int]
     roles: dict[str, int]
-    #: For a series with one column to an id: those columns.
+    #: The columns of a series file that has one for each id.
     ids: tuple[int, ...] = ()
 
 

@@ -10,9 +10,8 @@ import pyarrow as pa
 from state_store.errors import InvalidValueError, show
 from state_store.jobs.importing.columns import resolve
 from state_store.jobs.importing.conversion import Converter, target_of
+from state_store.jobs.importing.notations import Unreadable
 from state_store.jobs.importing.request import Request
-from state_store.jobs.importing.spelling import Unreadable
-from state_store.reads import arrow
 from state_store.schema.codec import Codec
 
 
@@ -25,10 +24,11 @@ def spell(codec: Codec, values: Mapping[str, object]) -> dict[str, str | None]:
         name = resolve(given, list(codec.fields), f"cannot set {show(given)}: {codec.name}")
         if name in spelt:
             raise InvalidValueError(f"{name} is set twice; give it one value")
-        if type(value) is str and codec.fields[name].type != "str":
+        if type(value) is str and not target_of(codec, name).any_text:
             spelt[name] = value
         else:
-            spelt[name] = arrow.to_text(codec, name, codec.encode_field(name, value))
+            stored = codec.encode_field(name, value)
+            spelt[name] = None if stored is None else codec.types[name].text_of(stored)
     return spelt
 
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from state_store.blocks import Block
 from state_store.errors import InvalidValueError
 from state_store.hashes import hash_key, load_hash, store_hash
-from state_store.jobs.importing.ordering import Spool
+from state_store.jobs.importing.sorting import BatchFile
 
 #: A time is in microseconds. A hash is there as it was spelt, and as the key to compare it by.
 SCHEMA = pa.schema(
@@ -51,7 +51,7 @@ def distinct(rows: Any) -> Any:
     return grouped.aggregate([("place", "min")]).rename_columns({"place_min": "place"})
 
 
-def merged(headers: Spool, name_place: Callable[[int], str]) -> Iterator[Any]:
+def merged(headers: BatchFile, name_place: Callable[[int], str]) -> Iterator[Any]:
     """One header for each height, ascending. Raises `InvalidValueError` if rows disagree."""
     fields = ", ".join(f"max({name}) AS {name}" for name in SCHEMA.names[1:-1])
     disputes = ", ".join(
@@ -61,7 +61,7 @@ def merged(headers: Spool, name_place: Callable[[int], str]) -> Iterator[Any]:
     )
     for batch in headers.query(
         f"SELECT height, {fields}, min(place) AS place, {disputes} "
-        "FROM spool GROUP BY height ORDER BY height"
+        "FROM batches GROUP BY height ORDER BY height"
     ):
         for n, (_, what) in enumerate(_AGREED):
             disputed = batch.column(f"dispute{n}")
@@ -74,9 +74,9 @@ def merged(headers: Spool, name_place: Callable[[int], str]) -> Iterator[Any]:
         yield batch.select(SCHEMA.names).cast(SCHEMA)
 
 
-def check_hashes_differ(headers: Spool, name_place: Callable[[int], str]) -> None:
+def check_hashes_differ(headers: BatchFile, name_place: Callable[[int], str]) -> None:
     for batch in headers.query(
-        "SELECT min(height), max(height), arg_max(place, height) FROM spool WHERE block_hash "
+        "SELECT min(height), max(height), arg_max(place, height) FROM batches WHERE block_hash "
         "IS NOT NULL GROUP BY block_hash_key HAVING count(*) > 1 ORDER BY 1 LIMIT 1"
     ):
         low, high, place = (column[0].as_py() for column in batch.columns)
@@ -86,7 +86,7 @@ def check_hashes_differ(headers: Spool, name_place: Callable[[int], str]) -> Non
         )
 
 
-def blocks(headers: Spool) -> Iterator[Block]:
+def blocks(headers: BatchFile) -> Iterator[Block]:
     for batch in headers:
         columns = (batch.column(name).to_pylist() for name in SCHEMA.names[:4])
         for height, hash, time, parent in zip(*columns, strict=True):

@@ -19,15 +19,16 @@ from state_store.jobs.importing.cells import Cells
 from state_store.jobs.importing.columns import ORDER, Match, Matcher, fold
 from state_store.jobs.importing.constants import stored_forms
 from state_store.jobs.importing.conversion import ROLES, Converter, target_of
-from state_store.jobs.importing.ordering import Spool, last_of_each, same_as_next
-from state_store.jobs.importing.reading import Source, open_source
+from state_store.jobs.importing.formats import open_source
 from state_store.jobs.importing.request import MAX_ROWS, Request
+from state_store.jobs.importing.sorting import BatchFile, last_of_each, same_as_next
+from state_store.jobs.importing.source import Source
 from state_store.limits import MAX_KEY_BYTES
 from state_store.schema.codec import Codec
 from state_store.storage import StoredRow
 from state_store.writes.records import boundary
 
-#: A row's place is its file's position among the files, times this, plus its number there.
+#: A row's place is one number: the index of its file times this, plus its row number.
 _FILE = 2**40
 
 
@@ -44,7 +45,7 @@ class Intake:
         self._in_blocks = codec.declaration.in_blocks
         self._targets = {name: target_of(codec, name) for name in codec.fields}
         self._constants = stored_forms(codec, request)
-        # Fields go by position here, so that no name of a user's is ever part of a query.
+        # Columns are named by position, so that no user's field name is ever part of a query.
         self._slots = {name: f"c{n}" for n, name in enumerate(codec.fields)}
         self._height = request.first if request.first == request.last else None
         self._id = [self._slots[name] for name in codec.table.id]
@@ -56,11 +57,11 @@ class Intake:
             scratch / "large", [slot for slot in unsized if slot in self._values]
         )
         stored = places + fields + [(name, pa.int64()) for name in large_values.COLUMNS]
-        self._rows = Spool(scratch / "rows", pa.schema(stored))
-        self._blocks = Spool(scratch / "headers", headers.SCHEMA)
-        self._dead: Spool | None = None
+        self._rows = BatchFile(scratch / "rows", pa.schema(stored))
+        self._blocks = BatchFile(scratch / "headers", headers.SCHEMA)
+        self._dead: BatchFile | None = None
         header = [it for it in headers.SCHEMA if it.name not in self._rows.schema.names]
-        #: A converted row, with what it says of its block.
+        #: The columns of a converted row, together with those of its block's header.
         self._entry = pa.schema([*self._rows.schema, *header, ("removed", pa.bool_())])
         self._read = 0
         #: How many rows were left out as removed logs.
@@ -156,18 +157,18 @@ class Intake:
 
     def _without_removed(self, entries: Iterable[Any]) -> Iterator[Any]:
         """A mark may come long after the log that it takes back, so all rows are read first."""
-        spool = Spool(self._scratch / "entries", self._entry).fill(entries)
-        if any(batch.column("removed").true_count for batch in spool):
-            self._dead = Spool(self._scratch / "dead", headers.SCHEMA)
+        batches = BatchFile(self._scratch / "entries", self._entry).fill(entries)
+        if any(batch.column("removed").true_count for batch in batches):
+            self._dead = BatchFile(self._scratch / "dead", headers.SCHEMA)
             with self._dead.writing() as write_dead:
-                for judged in removals.judged(spool, self._id):
+                for judged in removals.judged(batches, self._id):
                     batch = judged.select(self._entry.names).cast(self._entry)
                     self.removed += batch.column("removed").true_count
                     write_dead(headers.distinct(batch.filter(judged.column("dead_block"))))
                     yield batch.filter(pc.invert(batch.column("removed")))
         else:
-            yield from spool
-        spool.discard()
+            yield from batches
+        batches.discard()
 
     def _check_ignored(self, sources: Sequence[tuple[str, Source]]) -> None:
         known: set[str] = set()
@@ -252,18 +253,18 @@ class Intake:
         key = {"record": id, "series": [*id, "height"]}.get(kind, ["height", *id])
         order = [self._slots["time_at"]] if kind == "series" else ORDER
         check = {"event": self._check_equal, "entity": self._check_ordered}.get(kind)
-        self._rows = Spool(self._scratch / "sorted", unsorted.schema)
+        self._rows = BatchFile(self._scratch / "sorted", unsorted.schema)
         with self._rows.writing() as write:
             for batch in last_of_each(unsorted, key, [*order, "place"], check):
                 write(batch)
                 tick()
         unsorted.discard()
         merged = headers.merged(self._blocks, self._place)
-        self._blocks = Spool(self._scratch / "blocks", headers.SCHEMA).fill(merged)
+        self._blocks = BatchFile(self._scratch / "blocks", headers.SCHEMA).fill(merged)
         headers.check_hashes_differ(self._blocks, self._place)
 
     def _check_equal(self, batch: Any, repeated: Any) -> None:
-        """An event may be given twice, but not in two ways."""
+        """Refuse two events that have one id and different values. Exact repeats are allowed."""
         differing = pc.and_not(repeated, same_as_next(batch, ["height", *self._values]))
         if (n := pc.index(differing, True).as_py()) < 0:
             return

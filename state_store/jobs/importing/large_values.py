@@ -1,4 +1,4 @@
-"""Large values wait in a file while their rows are sorted, since DuckDB holds rows by thousands."""
+"""Keeping large values in a file during the sort, as DuckDB holds thousands of rows at once."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import msgpack
 
-from state_store.jobs.importing.reading import BATCH_BYTES
+from state_store.jobs.importing.source import BATCH_BYTES
 
 #: The columns that say where in the file a row's large values are.
 COLUMNS = ("large_offset", "large_size")

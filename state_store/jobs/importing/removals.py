@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from state_store.jobs.importing.ordering import Spool
+from state_store.jobs.importing.sorting import BatchFile
 
 
-def judged(entries: Spool, id: Sequence[str]) -> Iterator[Any]:
+def judged(entries: BatchFile, id: Sequence[str]) -> Iterator[Any]:
     """Batches of all entries, with `removed` true for each one that is to be left out.
 
     A mark takes back the earlier copies of its log. A block that the files show first alive and
@@ -22,7 +22,8 @@ def judged(entries: Spool, id: Sequence[str]) -> Iterator[Any]:
     log = ", ".join(["height", "block_hash_key", "transaction_index", "log_index", *id])
     return entries.query(f"""
         WITH marked AS (
-            SELECT *, max(place) FILTER (removed) OVER (PARTITION BY {log}) AS last_mark FROM spool
+            SELECT *, max(place) FILTER (removed) OVER (PARTITION BY {log}) AS last_mark
+            FROM batches
         ), blocks AS (
             SELECT *, block_hash IS NOT NULL
                 AND bool_or(removed IS NOT TRUE AND place < last_mark) OVER block

@@ -91,7 +91,7 @@ def _check_succeeded(reply: Object, which: str) -> None:
 def _one_list(reply: Object, which: str) -> tuple[str, list[Raw]]:
     payload = {name: reply[name] for name in _PAYLOADS if name in reply}
     lists = dict(_lists(payload, ()))
-    # Lists of plain values, such as names of columns, are no rivals to one that has rows.
+    # If any list holds rows, lists of plain values such as column names are ignored.
     possible = {
         path: items for path, items in lists.items() if not items or opens_with(items[0], b"{")
     }

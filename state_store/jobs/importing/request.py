@@ -18,7 +18,7 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     format: Format | None = None
     mapping: dict[str, str] = {}
-    #: As text, which a job's record keeps exactly.
+    #: The values given to every row. They are text, so that a job's record keeps them exactly.
     values: dict[str, str | None] = {}
     ignore: tuple[str, ...] = ()
     dates: Dates | None = None

@@ -13,7 +13,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal, InvalidOperation
 from typing import Generic, TypeVar
 
-from state_store.fields.types import EPOCH
+from state_store.fields.encodings import EPOCH
 from state_store.jobs.importing.request import Dates
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ class Unreadable(Exception):
         self.index = index
 
 
-def each_of(convert: Callable[[T], object], values: Sequence[T]) -> list[object]:
+def convert_each(convert: Callable[[T], object], values: Sequence[T]) -> list[object]:
     """Convert every value, or raise `Unreadable` for the first that is refused."""
     converted: list[object] = []
     try:
@@ -38,7 +38,7 @@ def each_of(convert: Callable[[T], object], values: Sequence[T]) -> list[object]
 
 
 class Conventions(Generic[T]):
-    """The ways of reading that have fitted all of one file's values so far, the usual one first."""
+    """Keeps the ways of reading that have fitted all of a file's values, the usual one first."""
 
     def __init__(self, readers: Sequence[Callable[[str], T]], advice: str) -> None:
         self._all = readers
@@ -50,7 +50,7 @@ class Conventions(Generic[T]):
         readings, refusals = {}, []
         for reader in self._left:
             try:
-                readings[reader] = each_of(reader, texts)
+                readings[reader] = convert_each(reader, texts)
             except Unreadable as refusal:
                 refusals.append(refusal)
         if not readings:
@@ -112,10 +112,13 @@ def numbers() -> Conventions[Decimal]:
 _UNIX = re.compile(r"\d+(\.\d+)?", re.ASCII)
 _ZONE = re.compile(r"\s*(UTC|GMT)$", re.IGNORECASE)
 _NANOSECONDS = re.compile(r"[.,]\d{6}0*[1-9]")
+# These formats are listed because libraries guess. python-dateutil and pandas read "March 2024" and
+# "12:30" as whole dates, reverse the sign of "UTC+3" and swap day and month unasked, and dateutil
+# takes twice as long. DuckDB's cast refuses "31 Jan 2024" and drops the offset of "UTC+3".
 _CLOCKS = (" %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p", "")
 _PLAIN_DAYS = ("%Y/%m/%d", "%d/%b/%Y", "%d/%b/%y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 _DAY_MARKS = re.compile(r"^(\w+)[-./](\w+)[-./](\d+)T?")
-#: From here on a count of seconds would be past the year 5000, and one of milliseconds past 1973.
+#: A Unix time this large is not in seconds: that would be after the year 5000.
 MILLISECONDS = 10**11
 
 

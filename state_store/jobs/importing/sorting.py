@@ -13,7 +13,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from state_store.jobs.importing.reading import BATCH_ROWS
+from state_store.jobs.importing.source import BATCH_ROWS
 
 #: DuckDB gets Arrow streams and nothing else: no file of a user's, no extension, no network.
 _SETTINGS: dict[str, Any] = {
@@ -25,7 +25,7 @@ _SETTINGS: dict[str, Any] = {
 }
 
 
-class Spool:
+class BatchFile:
     """Batches on disk, written once and then read any number of times."""
 
     def __init__(self, path: Path, schema: Any) -> None:
@@ -44,7 +44,7 @@ class Spool:
 
             yield write
 
-    def fill(self, batches: Iterable[Any]) -> Spool:
+    def fill(self, batches: Iterable[Any]) -> BatchFile:
         with self.writing() as write:
             for batch in batches:
                 write(batch)
@@ -55,7 +55,7 @@ class Spool:
             yield from pa.ipc.open_stream(file)
 
     def query(self, sql: str) -> Iterator[Any]:
-        """The batches of a query that reads these rows, once, as `spool`."""
+        """The batches of a query that reads these rows, once, as the table `batches`."""
         settings = _SETTINGS | {"temp_directory": str(self._path.with_suffix(".spill"))}
         # On the main thread, DuckDB would replace Ctrl-C's exception with an error of its own.
         with (
@@ -73,7 +73,7 @@ class Spool:
     def _results(self, database: Any, sql: str) -> Generator[Any, None, None]:
         with pa.OSFile(str(self._path)) as file:
             database.execute("SET enable_external_access = false; SET enable_progress_bar = false")
-            database.register("spool", pa.ipc.open_stream(file))
+            database.register("batches", pa.ipc.open_stream(file))
             yield from pa.RecordBatchReader.from_stream(database.sql(sql))
 
     def discard(self) -> None:
@@ -81,7 +81,7 @@ class Spool:
 
 
 def last_of_each(
-    spool: Spool,
+    batches: BatchFile,
     key: Sequence[str],
     order: Sequence[str],
     check: Callable[[Any, Any], None] | None = None,
@@ -92,8 +92,8 @@ def last_of_each(
     """
     terms = ", ".join(f"{name} NULLS FIRST" for name in (*key, *order))
     held = None
-    for batch in spool.query(f"SELECT * FROM spool ORDER BY {terms}"):
-        batch = batch.cast(spool.schema)
+    for batch in batches.query(f"SELECT * FROM batches ORDER BY {terms}"):
+        batch = batch.cast(batches.schema)
         if held is not None:
             batch = pa.Table.from_batches([held, batch]).combine_chunks().to_batches()[0]
         repeated = same_as_next(batch, key)
