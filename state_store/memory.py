@@ -37,6 +37,7 @@ from state_store.storage import (
     Upsert,
     Write,
 )
+from state_store.storage.versions import holds
 
 Fields = dict[str, Any]
 Undo = list[Callable[[], object]]
@@ -44,7 +45,7 @@ Undo = list[Callable[[], object]]
 
 @total_ordering
 class _Extreme:
-    """Sorts below every value, or above."""
+    """A marker that sorts below every value if it is `low`, and otherwise above."""
 
     def __init__(self, low: bool) -> None:
         self._low = low
@@ -91,7 +92,7 @@ def _sortable(values: Sequence[Any]) -> tuple[Any, ...]:
 
 
 class _Rows:
-    """One table."""
+    """One table's rows, in the order of each of its indexes."""
 
     def __init__(self, table: Table, rows: Sequence[Fields] = ()) -> None:
         self.name = table.name
@@ -185,7 +186,7 @@ class MemoryStorage(Storage):
         if table.name not in self._database.tables:
             raise NotMigratedError(f"the store has no table {table.name}; call migrate()")
         stored = self._database.tables[table.name]
-        names: Sequence[str] = [column.name for column in table.columns]
+        names: Sequence[str] = list(table.positions)
         found: list[Fields | None]
         match query:
             case Lookup(_, keys, index):
@@ -243,13 +244,13 @@ class MemoryStorage(Storage):
 
 def _closed(stored: _Rows, lead: tuple[Any, ...], height: int) -> list[Fields]:
     rows = stored.primary.within(lead, None, height)
-    return [row for row in rows if row["_upper"] is not None and row["_upper"] <= height]
+    return [row for row in rows if not holds(row["_upper"], height)]
 
 
 def _changes(stored: _Rows, write: Write) -> Iterator[tuple[Fields | None, Fields | None]]:
     """Each row that a write replaces, and what replaces it."""
     table, primary = write.table, stored.primary
-    names = [column.name for column in table.columns]
+    names = list(table.positions)
     match write:
         case Insert(_, values):
             yield from ((None, dict(zip(names, row, strict=True))) for row in table.rows(values))
@@ -263,7 +264,7 @@ def _changes(stored: _Rows, write: Write) -> Iterator[tuple[Fields | None, Field
         case End(_, keys, uppers, height):
             for key, upper in zip(keys, uppers, strict=True):
                 old = next(primary.within(table.parts(key), None, height, True), None)
-                if old and (old["_upper"] is None or old["_upper"] > height):
+                if old and holds(old["_upper"], height):
                     yield old, old | {"_upper": upper}
         case Trim(_, keys, height):
             for key in keys:

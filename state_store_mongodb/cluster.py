@@ -1,9 +1,8 @@
-"""The connection: bounded waits, repeated requests, and the driver's errors as ours."""
+"""The connection to a cluster, which retries requests and translates PyMongo's errors."""
 
 from __future__ import annotations
 
 import re
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -15,6 +14,7 @@ from pymongo.client_session import ClientSession
 from pymongo.errors import BulkWriteError, ConnectionFailure, OperationFailure, PyMongoError
 
 from state_store.errors import BackendError, ConfigurationError
+from state_store.storage.retry import Backoff
 from state_store_mongodb.documents import Document
 
 T = TypeVar("T")
@@ -24,8 +24,8 @@ DEFAULT_DATABASE = "state_store"
 _WIRE_7_0, _WIRE_8_3 = 21, 28
 _PASSWORD = re.compile(r"://[^:/]*:(.+)@")
 # The server's codes for a member that is away, a lost snapshot or cursor, and DDL under way.
-_PASSING = {6, 7, 24, 43, 46, 50, 89, 91, 112, 117, 133, 134, 189, 202, 239, 246, 262, 272, 9001}
-_PASSING |= {10107, 11600, 11601, 11602, 13388, 13435, 13436}
+_TRANSIENT = {6, 7, 24, 43, 46, 50, 89, 91, 112, 117, 133, 134, 189, 202, 239, 246, 262, 272, 9001}
+_TRANSIENT |= {10107, 11600, 11601, 11602, 13388, 13435, 13436}
 
 
 class Cluster:
@@ -36,7 +36,7 @@ class Cluster:
         self.client = _client(url, timeout)
         try:
             self.database = self.client.get_default_database(DEFAULT_DATABASE)
-            hello = self.patiently(lambda: self.client.admin.command("hello"))
+            hello = self.retrying(lambda: self.client.admin.command("hello"))
             self.sharded = hello.get("msg") == "isdbgrid"
             _check(hello, self.sharded)
         except BaseException:
@@ -50,25 +50,23 @@ class Cluster:
         with self.database.cursor_command(command, session=session) as cursor:
             return cursor.to_list()
 
-    def patiently(self, work: Callable[[], T]) -> T:
+    def retrying(self, work: Callable[[], T]) -> T:
         """Run work that is safe to repeat, until it succeeds or the timeout has passed."""
-        deadline, pause = time.monotonic() + self.timeout, 0.002
+        backoff = Backoff(self.timeout, longest=0.25)
         with self.translating():
             while True:
                 try:
                     return work()
                 except PyMongoError as error:
-                    if not passes(error) or time.monotonic() + pause > deadline:
+                    if not is_transient(error) or not backoff.wait():
                         raise
-                time.sleep(pause)
-                pause = min(2 * pause, 0.25)
 
     @contextmanager
     def translating(self) -> Iterator[None]:
         try:
             yield
         except (PyMongoError, BSONError) as error:
-            retryable = isinstance(error, PyMongoError) and passes(error)
+            retryable = isinstance(error, PyMongoError) and is_transient(error)
             raise BackendError(f"MongoDB: {self.describe(error)}", retryable=retryable) from None
 
     def describe(self, error: Exception) -> str:
@@ -86,13 +84,13 @@ def failures(error: Exception) -> list[Document]:
     return [{"code": error.code}] if isinstance(error, OperationFailure) else []
 
 
-def passes(error: PyMongoError) -> bool:
+def is_transient(error: PyMongoError) -> bool:
     """Whether the same request may work later."""
     return (
         isinstance(error, ConnectionFailure)
         or error.timeout
         or error.has_error_label("TransientTransactionError")
-        or any(failure["code"] in _PASSING for failure in failures(error))
+        or any(failure["code"] in _TRANSIENT for failure in failures(error))
     )
 
 

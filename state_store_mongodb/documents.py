@@ -18,6 +18,7 @@ from bson import Int64
 
 from state_store.storage import Index, StoredKey, StoredRow, Table
 from state_store.storage.layout import BOOKKEEPING, JOURNAL
+from state_store.storage.versions import is_delete
 from state_store_mongodb.order import END, spell
 
 Document: TypeAlias = dict[str, Any]
@@ -50,14 +51,14 @@ def tagged_fields(table: Table) -> list[str]:
     return [index.name for index in table.indexes if not index.name.startswith("_")]
 
 
-class Shelf:
-    """One table of one store."""
+class TableLayout:
+    """The collection, the ids and the documents of one table of one store."""
 
     def __init__(self, store: str, table: Table) -> None:
         self.table = table
         self.prefix = f"{store}/{table.name}/"
         self.collection = LEDGER if table.name in _IN_LEDGER else ROWS
-        self.names = [column.name for column in table.columns]
+        self.names = list(table.positions)
         self.has_heights = "_lower" in table.primary
         self.key_columns = tuple(name for name in table.primary if name != "_lower")
 
@@ -77,7 +78,6 @@ class Shelf:
 
     def documents(self, values: Sequence[Any], tagged: Sequence[str]) -> Iterator[Document]:
         table, names, sharded = self.table, self.names, self.collection == ROWS
-        versioned = "_upper" in names
         present = [index for index in table.indexes if index.only == "present"]
         for row in table.rows(values):
             fields = {n: value for n, value in zip(names, row, strict=True) if value is not None}
@@ -85,9 +85,9 @@ class Shelf:
             fields["_id"] = self.place(map(value_of, table.primary))
             if sharded:
                 fields["_key"] = self.place(map(value_of, self.key_columns))
-            if versioned and "_upper" not in fields:
+            if table.versioned and "_upper" not in fields:
                 fields["_live"] = True
-            elif versioned and fields["_upper"] == fields["_lower"]:
+            elif is_delete(table, row):
                 fields["_deleted"] = fields["_id"]
             for index in present:
                 if index.columns[0] in fields:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from state_store.storage import Closed, Lookup, Query, Scan, Seek, StoredRow
-from state_store_mongodb.documents import Document, Shelf, field_of, rows_of, tagged_fields
+from state_store_mongodb.documents import Document, TableLayout, field_of, rows_of, tagged_fields
 from state_store_mongodb.order import END
 
 T = TypeVar("T")
@@ -36,35 +36,35 @@ class Reader:
         self._skips = skips
 
     def rows(self, query: Query) -> list[StoredRow]:
-        table, shelf = query.table, Shelf(self._store, query.table)
-        names: Sequence[str] = shelf.names
+        table, layout = query.table, TableLayout(self._store, query.table)
+        names: Sequence[str] = layout.names
         found: list[Document] = []
         match query:
             case Lookup(_, keys, index):
                 hint = field_of(index) if index else "_id_"
                 for some in chunks(keys):
-                    where = {hint: {"$in": shelf.places(some)}} if index else shelf.exactly(some)
-                    found += self._find(shelf, where, hint, names)
+                    where = {hint: {"$in": layout.places(some)}} if index else layout.exactly(some)
+                    found += self._find(layout, where, hint, names)
             case Scan():
                 names = query.columns or names
-                found = self._scan(shelf, query, names)
+                found = self._scan(layout, query, names)
             case Seek(_, keys, height, forward):
                 names = (*table.id, "_lower") if forward else names
                 if (at := self._value(height)) is not None:
-                    found = self.seek(shelf, shelf.places(keys), at, names, forward=forward)
+                    found = self.seek(layout, layout.places(keys), at, names, forward=forward)
             case Closed(_, keys, height):
                 names = (*table.id, "_count")
                 group: Document = {name: {"$first": f"${name}"} for name in table.id}
                 group["_id"] = "$_key"
                 group["_count"] = {"$sum": {"$toInt": {"$lt": ["$_lower", "$_upper"]}}}
-                for some in chunks(shelf.places(keys)):
+                for some in chunks(layout.places(keys)):
                     stages = [{"$match": closed_by(some, height)}, {"$group": group}]
-                    found += self._aggregate(shelf, stages)
+                    found += self._aggregate(layout, stages)
         return rows_of(found, names)
 
     def seek(
         self,
-        shelf: Shelf,
+        layout: TableLayout,
         keys: Sequence[str],
         height: int,
         names: Sequence[str],
@@ -78,7 +78,7 @@ class Reader:
         if len(keys) == 1 or not self._skips:
             for key in keys:
                 where = {"_key": key, "_lower": bound}
-                found += self._find(shelf, where, "_versions", names, sort=order, limit=1)
+                found += self._find(layout, where, "_versions", names, sort=order, limit=1)
             return found
         # The server runs `$first` after this sort as one index seek for each key.
         nearest: list[Document] = [
@@ -87,10 +87,10 @@ class Reader:
         ]
         for some in chunks(keys):
             match = {"$match": {"_key": {"$in": some}, "_lower": bound}}
-            found += [each["row"] for each in self._aggregate(shelf, [match, *nearest])]
+            found += [each["row"] for each in self._aggregate(layout, [match, *nearest])]
         return found
 
-    def _scan(self, shelf: Shelf, scan: Scan, names: Sequence[str]) -> list[Document]:
+    def _scan(self, layout: TableLayout, scan: Scan, names: Sequence[str]) -> list[Document]:
         first = self._value(scan.first)
         if scan.limit < 1 or (first is None and scan.first is not None):
             return []
@@ -104,29 +104,29 @@ class Reader:
         elif index:
             # Rows with one value of a field are in the order of their primary key.
             name, (value,), lead = index.columns[0], lead, ()
-            if after and name in (primary := shelf.table.primary):
+            if after and name in (primary := layout.table.primary):
                 after = (*after[: primary.index(name)], value, *after[primary.index(name) :])
-            if name in tagged_fields(shelf.table):
+            if name in tagged_fields(layout.table):
                 hint, where = "_tags", {"_tags": {name: value}}
             else:
                 where = {name: value}
         if None in lead:
             return []
-        low = shelf.place(lead if first is None else (*lead, first))
-        high = shelf.place(lead if scan.last is None else (*lead, scan.last)) + END
+        low = layout.place(lead if first is None else (*lead, first))
+        high = layout.place(lead if scan.last is None else (*lead, scan.last)) + END
         if after and scan.reverse:
-            high = shelf.place((*lead, *after))
+            high = layout.place((*lead, *after))
         elif after:
-            low = shelf.place((*lead, *after)) + END
+            low = layout.place((*lead, *after)) + END
         where[field] = {"$gte": low, "$lt": high}
         if (
-            shelf.has_heights
+            layout.has_heights
             and not index
-            and shelf.key_columns == shelf.table.primary[: len(lead)]
+            and layout.key_columns == layout.table.primary[: len(lead)]
         ):
-            where["_key"] = shelf.place(lead)  # one key's history is on one shard
+            where["_key"] = layout.place(lead)  # one key's history is on one shard
         order = {field: -1 if scan.reverse else 1}
-        return self._find(shelf, where, hint, names, sort=order, limit=scan.limit)
+        return self._find(layout, where, hint, names, sort=order, limit=scan.limit)
 
     def _value(self, value: Any) -> Any:
         if isinstance(value, Scan):
@@ -134,11 +134,11 @@ class Reader:
         return value
 
     def _find(
-        self, shelf: Shelf, where: Document, hint: str, names: Sequence[str], **more: object
+        self, layout: TableLayout, where: Document, hint: str, names: Sequence[str], **more: object
     ) -> list[Document]:
         return self._fetch(
             {
-                "find": shelf.collection,
+                "find": layout.collection,
                 "filter": where,
                 "hint": hint,
                 "projection": {"_id": 0} | dict.fromkeys(names, 1),
@@ -147,10 +147,10 @@ class Reader:
             }
         )
 
-    def _aggregate(self, shelf: Shelf, stages: list[Document]) -> list[Document]:
+    def _aggregate(self, layout: TableLayout, stages: list[Document]) -> list[Document]:
         return self._fetch(
             {
-                "aggregate": shelf.collection,
+                "aggregate": layout.collection,
                 "pipeline": stages,
                 "hint": "_versions",
                 "cursor": {"batchSize": _WHOLE_BATCH},

@@ -31,14 +31,14 @@ from state_store_mongodb.documents import (
     LEDGER,
     ROWS,
     Document,
-    Shelf,
+    TableLayout,
     starting_with,
     table_named_in,
     tagged_fields,
 )
 from state_store_mongodb.provision import provision
 from state_store_mongodb.reads import Reader
-from state_store_mongodb.turns import Turns
+from state_store_mongodb.write_lock import WriteLock
 from state_store_mongodb.writes import requests
 
 _DUPLICATE_KEY = 11000
@@ -54,8 +54,8 @@ class MongoStorage(Storage):
     name = "mongodb"
     durable = True
     local = False
-    #: About 12,000 writes: a second or two of the minute that a transaction may take. Many short
-    #: statements, so that the share which each table reserves stays small.
+    #: This is about 12,000 writes, or a second or two of the minute that a transaction may take.
+    #: Statements are short, because each table in a commit counts as at least one.
     batch = BatchBounds(statements=1000, rows_per_statement=25, bytes=8 * 2**20)
 
     def __init__(self, cluster: Cluster, namespace: str | None) -> None:
@@ -63,49 +63,49 @@ class MongoStorage(Storage):
         self._ledger = cluster.database[LEDGER]
         # The head's `store` starts every id, so a store made again sees nothing of the last.
         self._head = {"_id": f"head:{namespace or ''}"}
-        self._turns = Turns(cluster, namespace or "")
+        self._write_lock = WriteLock(cluster, namespace or "")
         #: The cluster time of this handle's last commit, and the signed form that vouches for it.
         self._committed: tuple[Timestamp, Document] | None = None
 
     def read(self, known: int | None, queries: Sequence[Query]) -> Snapshot:
-        return self._cluster.patiently(partial(self._read, known, queries))
+        return self._cluster.retrying(partial(self._read, known, queries))
 
     def commit(self, commit: Commit) -> bool:
-        patiently = self._cluster.patiently
+        retrying = self._cluster.retrying
         if commit.expected is None:
-            patiently(partial(provision, self._cluster))
+            retrying(partial(provision, self._cluster))
             self._clear_dropped()
-            patiently(self._turns.create)
-        with self._turns.turn():
+            retrying(self._write_lock.create)
+        with self._write_lock.held():
             for write in commit.writes:
                 if isinstance(write, Create) and write.existing:
                     self._tag(write.table, write.existing)
-            self._turns.in_doubt = False
+            self._write_lock.in_doubt = False
             try:
-                return patiently(partial(self._commit, commit))
+                return retrying(partial(self._commit, commit))
             except BackendError:
-                self._turns.in_doubt = True
+                self._write_lock.in_doubt = True
                 raise
 
     def exclusive(self) -> AbstractContextManager[object]:
-        return self._turns.turn()
+        return self._write_lock.held()
 
     def drop(self, tables: Sequence[Table]) -> None:
-        patiently = self._cluster.patiently
-        with self._turns.turn():
-            if head := patiently(partial(self._ledger.find_one, self._head)):
+        retrying = self._cluster.retrying
+        with self._write_lock.held():
+            if head := retrying(partial(self._ledger.find_one, self._head)):
                 this = self._head | {"store": head["store"]}
-                patiently(partial(self._ledger.update_one, this, {"$unset": {"revision": ""}}))
-            patiently(self._turns.remove)
+                retrying(partial(self._ledger.update_one, this, {"$unset": {"revision": ""}}))
+            retrying(self._write_lock.remove)
         self._clear_dropped()
 
     def close(self) -> None:
-        self._turns.session.end_session()
+        self._write_lock.session.end_session()
         self._cluster.client.close()
 
     def namespaces(self) -> list[str | None]:
         heads = {"_id": starting_with("head:"), "revision": {"$exists": True}}
-        ids = self._cluster.patiently(partial(self._ledger.distinct, "_id", heads))
+        ids = self._cluster.retrying(partial(self._ledger.distinct, "_id", heads))
         return [id.removeprefix("head:") or None for id in ids]
 
     def _read(self, known: int | None, queries: Sequence[Query]) -> Snapshot:
@@ -150,7 +150,7 @@ class MongoStorage(Storage):
         return Reader(store, fetch, skips=self._cluster.skips_safely)
 
     def _commit(self, commit: Commit) -> bool:
-        session, began = self._turns.session, time.monotonic()
+        session, began = self._write_lock.session, time.monotonic()
         session.start_transaction(ReadConcern("snapshot"))
         try:
             if (head := self._replace_head(commit, session)) is None:
@@ -213,28 +213,28 @@ class MongoStorage(Storage):
     def _tag(self, table: Table, existing: Table) -> None:
         """Index the rows that a table has, which may be too many for a transaction.
 
-        No read uses the tags before the commit, and its guard fails if rows came meanwhile.
+        No read uses the tags before the commit, whose revision is stale if rows came meanwhile.
         """
-        patiently, rows = self._cluster.patiently, self._cluster.database[ROWS]
+        retrying, rows = self._cluster.retrying, self._cluster.database[ROWS]
         new = [name for name in tagged_fields(table) if name not in tagged_fields(existing)]
-        if not new or not (head := patiently(partial(self._ledger.find_one, self._head))):
+        if not new or not (head := retrying(partial(self._ledger.find_one, self._head))):
             return
         tags = [{name: {"$ifNull": [f"${name}", None]}} for name in new]
         change = [{"$set": {"_tags": {"$setUnion": [{"$ifNull": ["$_tags", []]}, tags]}}}]
-        for step in self._steps(ROWS, Shelf(head["store"], table).prefix):
+        for step in self._steps(ROWS, TableLayout(head["store"], table).prefix):
             # A transaction for each step: a bare update may miss rows that are changing shards.
             with self._cluster.client.start_session() as session:
-                patiently(partial(_update_all, rows, step, change, session))
+                retrying(partial(_update_all, rows, step, change, session))
 
     def _clear_dropped(self) -> None:
         """Delete what a dropped store left. Its head goes last, so this resumes after a crash."""
-        patiently, database = self._cluster.patiently, self._cluster.database
+        retrying, database = self._cluster.retrying, self._cluster.database
         dropped: Document = {**self._head, "revision": None}
-        if head := patiently(partial(self._ledger.find_one, dropped)):
+        if head := retrying(partial(self._ledger.find_one, dropped)):
             for collection in (ROWS, LEDGER):
                 for step in self._steps(collection, head["store"] + "/"):
-                    patiently(partial(database[collection].delete_many, step))
-            patiently(partial(self._ledger.delete_one, dropped | {"store": head["store"]}))
+                    retrying(partial(database[collection].delete_many, step))
+            retrying(partial(self._ledger.delete_one, dropped | {"store": head["store"]}))
 
     def _steps(self, name: str, prefix: str) -> Iterator[Document]:
         """Filters that cover the ids with a prefix, a bounded number each."""
@@ -243,7 +243,7 @@ class MongoStorage(Storage):
         def edge() -> Document | None:
             return collection.find_one({"_id": rest}, ["_id"], sort=[("_id", 1)], skip=_STEP)
 
-        while found := self._cluster.patiently(edge):
+        while found := self._cluster.retrying(edge):
             yield {"_id": rest | {"$lt": found["_id"]}}
             rest = rest | {"$gte": found["_id"]}
         yield {"_id": rest}

@@ -9,7 +9,8 @@ from typing import TypeAlias
 from pymongo import DeleteMany, InsertOne, ReplaceOne, UpdateMany, UpdateOne
 
 from state_store.storage import End, Erase, Insert, Trim, Upsert, Write
-from state_store_mongodb.documents import Document, Shelf
+from state_store.storage.versions import holds
+from state_store_mongodb.documents import Document, TableLayout
 from state_store_mongodb.order import END, spell
 from state_store_mongodb.reads import Reader, chunks, closed_by
 
@@ -27,15 +28,18 @@ def requests(
         # and report only that the transaction is gone.
         commands: dict[tuple[str, type[Operation]], list[Operation]] = defaultdict(list)
         for write in together:
-            shelf = Shelf(store, write.table)
-            for operation in _operations(shelf, write, tagged.get(write.table.name, ()), reader):
-                commands[shelf.collection, type(operation)].append(operation)
+            layout = TableLayout(store, write.table)
+            for operation in _operations(layout, write, tagged.get(write.table.name, ()), reader):
+                commands[layout.collection, type(operation)].append(operation)
         for (collection, _), operations in commands.items():
             yield from ((collection, some) for some in chunks(operations))
 
 
 def _rounds(writes: Sequence[Write]) -> list[list[Write]]:
-    """Only one table's writes need an order. Counted from the end, the inserts fall together."""
+    """Group writes so that each group has at most one for a table, and tables keep their order.
+
+    The groups are counted from the end, which puts every table's final insert in the same one.
+    """
     later: Counter[str] = Counter()
     rounds: dict[int, list[Write]] = defaultdict(list)
     for write in reversed(writes):
@@ -45,13 +49,13 @@ def _rounds(writes: Sequence[Write]) -> list[list[Write]]:
 
 
 def _operations(
-    shelf: Shelf, write: Write, tags: Sequence[str], reader: Reader
+    layout: TableLayout, write: Write, tags: Sequence[str], reader: Reader
 ) -> Iterator[Operation]:
     match write:
         case Insert(_, values):
-            yield from map(InsertOne, shelf.documents(values, tags))
+            yield from map(InsertOne, layout.documents(values, tags))
         case Upsert(_, values, add):
-            for document in shelf.documents(values, tags):
+            for document in layout.documents(values, tags):
                 where: Document = {n: document.pop(n) for n in ("_id", "_key") if n in document}
                 if add:
                     change = {"$inc": {add: document.pop(add)}, "$set": document}
@@ -59,39 +63,39 @@ def _operations(
                 else:
                     yield ReplaceOne(where, where | document, upsert=True)
         case Erase():
-            yield from _erase(shelf, write)
+            yield from _erase(layout, write)
         case End():
-            yield from _end(shelf, write, reader)
+            yield from _end(layout, write, reader)
         case Trim(_, keys, height):
-            for some in chunks(shelf.places(keys)):
+            for some in chunks(layout.places(keys)):
                 yield DeleteMany(closed_by(some, height), hint="_versions")
 
 
-def _erase(shelf: Shelf, erase: Erase) -> Iterator[Operation]:
+def _erase(layout: TableLayout, erase: Erase) -> Iterator[Operation]:
     table, keys, span = erase.table, erase.keys, erase.span
     if keys is not None and table.id == table.primary:
-        yield from (DeleteMany(shelf.exactly(some), hint="_id_") for some in chunks(keys))
-    elif keys is not None and shelf.has_heights:
+        yield from (DeleteMany(layout.exactly(some), hint="_id_") for some in chunks(keys))
+    elif keys is not None and layout.has_heights:
         heights = {"_lower": {"$gte": span[0], "$lte": span[1]}} if span else {}
-        for some in chunks(shelf.places(keys)):
+        for some in chunks(layout.places(keys)):
             yield DeleteMany({"_key": {"$in": some}, **heights}, hint="_versions")
     else:
         low, high = (spell(span[:1]), spell(span[1:])) if span else ("", "")
-        for lead in [shelf.prefix] if keys is None else shelf.places(keys):
+        for lead in [layout.prefix] if keys is None else layout.places(keys):
             yield DeleteMany({"_id": {"$gte": lead + low, "$lt": lead + high + END}}, hint="_id_")
 
 
-def _end(shelf: Shelf, end: End, reader: Reader) -> Iterator[Operation]:
-    uppers = dict(zip(shelf.places(end.keys), end.uppers, strict=True))
+def _end(layout: TableLayout, end: End, reader: Reader) -> Iterator[Operation]:
+    uppers = dict(zip(layout.places(end.keys), end.uppers, strict=True))
     if end.live:
         for some in chunks(list(uppers)):
             where = {"_key": {"$in": some}, "_live": True, "_lower": {"$lte": end.height}}
             yield UpdateMany(where, _ending(some, uppers), hint="_live")
         return
     ids = {}
-    for row in reader.seek(shelf, list(uppers), end.height, ("_key", "_lower", "_upper")):
+    for row in reader.seek(layout, list(uppers), end.height, ("_key", "_lower", "_upper")):
         key, old = row["_key"], row.get("_upper")
-        if (old is None or old > end.height) and old != uppers[key]:
+        if holds(old, end.height) and old != uppers[key]:
             ids[key] = key + spell([row["_lower"]])
     for some in chunks(list(ids)):
         where = {"_key": {"$in": some}, "_id": {"$in": [ids[key] for key in some]}}

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import psycopg
 import sqlalchemy as sa
@@ -25,23 +24,26 @@ from state_store.sql.dialect import duplicate_in
 from state_store.sql.statements import Statement
 from state_store.sql.storage import Driver
 from state_store.storage import StoredRow
+from state_store.storage.retry import Backoff
+from state_store_postgres.connection import COMMIT, Connection
 from state_store_postgres.endpoint import Endpoint
-from state_store_postgres.engine import reading_engine
+from state_store_postgres.engine import async_reading_engine, reading_engine
 from state_store_postgres.forms import Command, command, copy_data, stored_rows
-from state_store_postgres.link import COMMIT, Link
 from state_store_postgres.pool import Pool
-from state_store_postgres.statements import GUARD_FAILED, Loading, Reading
+from state_store_postgres.statements import STALE_REVISION, Loading, Reading
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncEngine
 
 T = TypeVar("T")
 
 #: Fewer rows than this do not repay COPY's extra round trips.
 COPY_ROWS = 500
-_PAUSE_SECONDS = 0.01
 
 
 class _Held(threading.local):
     #: The connection on which this thread has the head locked.
-    link: Link | None = None
+    connection: Connection | None = None
 
 
 class PostgresDriver(Driver):
@@ -63,26 +65,28 @@ class PostgresDriver(Driver):
 
     def read(self, statements: Sequence[Statement]) -> list[list[StoredRow]]:
         commands = list(map(command, statements))
-        results = self._run(lambda link: link.read(commands))
+        results = self._run(lambda connection: connection.read(commands))
         return [
             stored_rows(statement.returns, rows) if isinstance(statement, Reading) else rows
             for statement, rows in zip(statements, results, strict=True)
         ]
 
-    def write(self, guard: Statement | None, statements: Sequence[Statement]) -> bool:
+    def write(self, replace_head: Statement | None, statements: Sequence[Statement]) -> bool:
         try:
-            return self._run(partial(self._write, [guard, *statements] if guard else statements))
+            return self._run(
+                partial(self._write, [replace_head, *statements] if replace_head else statements)
+            )
         finally:
             self._release()
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        def lock(link: Link) -> None:
-            link.exchange([*link.begin_write(), self._lock_head])
-            self._held.link = link
+        def lock(connection: Connection) -> None:
+            connection.exchange([*connection.begin_write(), self._lock_head])
+            self._held.connection = connection
 
         try:
-            if self._held.link is None:
+            if self._held.connection is None:
                 self._run(lock)
             yield
         finally:
@@ -93,8 +97,11 @@ class PostgresDriver(Driver):
         with self._opening:
             self._check_open()
             if self._engine is None:
-                self._engine = reading_engine(self._dial_for_engine, self._endpoint.milliseconds)
+                self._engine = reading_engine(self._connect_for_engine, self._endpoint)
             return self._engine
+
+    def async_engine(self) -> AsyncEngine:
+        return async_reading_engine(self._endpoint)
 
     def size(self) -> int:
         return int(self.read([Statement("SELECT pg_database_size(current_database())")])[0][0][0])
@@ -110,74 +117,75 @@ class PostgresDriver(Driver):
         if self._closed:
             raise ClosedError("this handle is closed; connect again")
 
-    def _dial_for_engine(self) -> Link:
+    def _connect_for_engine(self) -> Connection:
         self._check_open()
-        link = self._endpoint.dial({})
-        link.autocommit, link.read_only = False, True
-        return link
+        connection = self._endpoint.connect({})
+        connection.autocommit, connection.read_only = False, True
+        return connection
 
-    def _write(self, statements: Sequence[Statement], link: Link) -> bool:
-        commands = link.begin_write()
+    def _write(self, statements: Sequence[Statement], connection: Connection) -> bool:
+        commands = connection.begin_write()
         committing = False
         try:
             for statement in statements:
                 columns, rows = statement.columns, statement.rows
                 if isinstance(statement, Loading) and len(rows) >= COPY_ROWS * len(columns):
                     if commands:
-                        link.exchange(commands)
+                        connection.exchange(commands)
                     commands = []
-                    link.copy(statement.copy, copy_data(columns, rows))
+                    connection.copy(statement.copy, copy_data(columns, rows))
                 elif rows or not columns:
                     commands.append(command(statement))
             committing = True
-            link.exchange([*commands, COMMIT])
+            connection.exchange([*commands, COMMIT])
         except psycopg.Error as error:
-            if error.sqlstate == GUARD_FAILED:
+            if error.sqlstate == STALE_REVISION:
                 return False
-            if committing and link.closed:
+            if committing and connection.closed:
                 raise CommitUnknownError(f"{self._endpoint.place}: {_said(error)}") from None
             raise
         return True
 
-    def _run(self, work: Callable[[Link], T]) -> T:
+    def _run(self, work: Callable[[Connection], T]) -> T:
         """Do work, again on another connection if its own is lost, until the timeout.
 
-        The head's lock goes with a lost connection. That is safe, since commits have a guard.
+        A lost connection loses the head's lock. That is safe, as each commit checks the revision.
         """
-        deadline = time.monotonic() + self._endpoint.timeout
+        backoff = Backoff(self._endpoint.timeout, 0.01, 0.02)
         held = self._held
         while True:
-            link = None
+            connection = None
             try:
-                link, held.link = held.link, None
-                locked = link is not None
-                link = link or self._pool.take(deadline)
-                result = work(link)
+                connection, held.connection = held.connection, None
+                locked = connection is not None
+                connection = connection or self._pool.take(backoff)
+                result = work(connection)
                 if locked:
-                    held.link = link
+                    held.connection = connection
                 return result
             except psycopg.Error as error:
-                passing = (link is not None and link.closed) or error.sqlstate in _COLLISIONS
-                if not passing or time.monotonic() > deadline:
-                    raise _translate(error, self._endpoint.place) from None
+                failure = _translate(error, self._endpoint.place)
+                if not (connection and connection.closed) and error.sqlstate not in _COLLISIONS:
+                    raise failure from None
             finally:
-                if link is not None and link is not held.link:
-                    self._pool.give_back(link)
-            time.sleep(_PAUSE_SECONDS)
+                if connection is not None and connection is not held.connection:
+                    self._pool.give_back(connection)
+            if not backoff.wait():
+                raise failure
 
     def _release(self) -> None:
-        link, self._held.link = self._held.link, None
-        if link is not None:
-            self._pool.give_back(link)
+        connection, self._held.connection = self._held.connection, None
+        if connection is not None:
+            self._pool.give_back(connection)
 
 
 #: A deadlock with a migration, or a standby's conflict with its primary.
 _COLLISIONS = {"40P01", "40001"}
 #: The classes of SQLSTATE for connections, rollbacks, resources, locks, operators and disks.
-_PASSING = {"08", "40", "53", "55", "57", "58"}
+_TRANSIENT = {"08", "40", "53", "55", "57", "58"}
 _NAME_TAKEN = {"42P07", "42710", "42701"}
 _OTHER_SHAPE = {"42703", "42804", "42809", "42883"}
-_LASTING = (
+_PERMANENT = (
     *("authentication failed", "does not exist", "no password", "pg_hba.conf", "invalid "),
     *("no such database", "no such user", "unsupported startup parameter"),  # from PgBouncer
 )
@@ -197,8 +205,8 @@ def _translate(error: psycopg.Error, place: str) -> Exception:
     state, said = error.sqlstate, _said(error)
     if state is None:
         # Libpq gives no SQLSTATE for a failure to connect.
-        lasting = any(words in said for words in _LASTING)
-        return BackendError(f"{place}: {said}", retryable=not lasting)
+        permanent = any(words in said for words in _PERMANENT)
+        return BackendError(f"{place}: {said}", retryable=not permanent)
     if state == "42P01":
         return NotMigratedError(f"there is no store in {place}; check the name, or call migrate()")
     # Two sessions that create one name at once collide in the catalog's own index.
@@ -214,5 +222,5 @@ def _translate(error: psycopg.Error, place: str) -> Exception:
     if state == "54000":
         return CommitTooLargeError(f"{place}: {said}")
     advice = _ADVICE.get(state, "")
-    retryable = state[:2] in _PASSING or state == "25P03"
+    retryable = state[:2] in _TRANSIENT or state == "25P03"
     return BackendError(f"{place}: {said}{advice and '; '}{advice}", retryable=retryable)

@@ -11,7 +11,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from state_store.errors import ConfigurationError
-from state_store_postgres.link import Link
+from state_store_postgres.connection import AsyncConnection, Connection
 
 _OLDEST_SERVER = 14
 _CONNECT_SECONDS = 10
@@ -24,27 +24,34 @@ class Endpoint:
         self.timeout = timeout
         #: The timeout as the server's settings spell it.
         self.milliseconds = str(math.ceil(timeout * 1000))
+        # The client waits a little longer than the server, whose own timeout is the clearer error.
+        self._max_silence = timeout + min(timeout / 2, 1)
         self._parameters: dict[str, Any] = {
             "connect_timeout": min(math.ceil(timeout), _CONNECT_SECONDS),
             **_parse(url),
             "client_encoding": "UTF8",
         }
         host, port, name = (self._parameters.get(key, "") for key in ("host", "port", "dbname"))
-        #: What messages call it.
+        #: The URL without the user and the password, for messages.
         self.place = f"postgresql://{host}{port and ':'}{port}/{name}"
 
-    def dial(self, settings: Mapping[str, str]) -> Link:
+    def connect(self, settings: Mapping[str, str]) -> Connection:
         """A new connection with these settings, whose statements end at the timeout."""
-        link = Link.connect(autocommit=True, **self._parameters)
+        connection = Connection.connect(autocommit=True, **self._parameters)
         try:
-            # A little longer than the server's limit, whose error says more and is certain.
-            link.set_up(self.timeout + min(self.timeout / 2, 1))
-            self._check(link.info)
-            link.configure({"statement_timeout": self.milliseconds, **settings})
+            connection.set_up(self._max_silence)
+            self._check(connection.info)
+            connection.configure({"statement_timeout": self.milliseconds, **settings})
         except BaseException:
-            link.close()
+            connection.close()
             raise
-        return link
+        return connection
+
+    async def connect_async(self) -> AsyncConnection:
+        connection = await AsyncConnection.connect(**self._parameters)
+        connection.set_up(self._max_silence)
+        await connection.set_read_only(True)
+        return connection
 
     def _check(self, info: psycopg.ConnectionInfo) -> None:
         if (version := info.server_version // 10_000) < _OLDEST_SERVER:

@@ -1,49 +1,60 @@
-"""The SQLAlchemy engine that a handle gives out for queries."""
+"""The query tier's engines, whose transactions only read and whose statements time out."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import cast
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
+from psycopg.pq import TransactionStatus
 
-from state_store_postgres.link import Link
+from state_store_postgres.connection import Connection
+from state_store_postgres.endpoint import Endpoint
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncEngine
+
+_URL = "postgresql+psycopg://"
+_LEVEL = "READ COMMITTED"
 
 
-def reading_engine(dial: Callable[[], Link], milliseconds: str) -> sa.Engine:
-    """An engine whose transactions only read, and whose statements end after `milliseconds`.
-
-    A link that owns its session has both as settings. Behind a pooler each transaction sets them.
-    """
-    limits = f"SET TRANSACTION READ ONLY; SET LOCAL statement_timeout = {milliseconds}"
+def reading_engine(connect: Callable[[], Connection], endpoint: Endpoint) -> sa.Engine:
     engine = sa.create_engine(
-        "postgresql+psycopg://",
-        creator=dial,
-        isolation_level="READ COMMITTED",
-        pool_pre_ping=True,
-        max_overflow=-1,
+        _URL, creator=connect, isolation_level=_LEVEL, pool_pre_ping=True, max_overflow=-1
     )
-
-    @sa.event.listens_for(engine, "before_cursor_execute")
-    def begin(connection: sa.Connection, *ignored: object) -> None:
-        link = _link(connection)
-        if link.owns_session:
-            return
-        if link.autocommit:
-            # The limits need a transaction, so each statement gets one of its own.
-            link.rollback()  # that of a statement which failed
-            link.execute(f"BEGIN; {limits}")
-        elif link.idle:
-            link.execute(limits)
-
-    @sa.event.listens_for(engine, "after_cursor_execute")
-    def end(connection: sa.Connection, *ignored: object) -> None:
-        link = _link(connection)
-        if link.autocommit and not link.owns_session:
-            link.commit()
-
+    _limit_transactions(engine, endpoint)
     return engine
 
 
-def _link(connection: sa.Connection) -> Link:
-    return cast(Link, connection.connection.driver_connection)
+def async_reading_engine(endpoint: Endpoint) -> AsyncEngine:
+    from sqlalchemy.ext.asyncio import create_async_engine
+
+    engine = create_async_engine(
+        _URL, async_creator=endpoint.connect_async, isolation_level=_LEVEL, poolclass=sa.NullPool
+    )
+    _limit_transactions(engine.sync_engine, endpoint)
+    return engine
+
+
+def _limit_transactions(engine: sa.Engine, endpoint: Endpoint) -> None:
+    """Set the limits in each transaction, unless the connection has them for its whole session."""
+    limits = f"SET TRANSACTION READ ONLY; SET LOCAL statement_timeout = {endpoint.milliseconds}"
+
+    @sa.event.listens_for(engine, "before_cursor_execute")
+    def begin(connection: sa.Connection, *ignored: object) -> None:
+        dbapi: Any = connection.connection
+        driver = dbapi.driver_connection
+        if driver.owns_session:
+            return
+        if driver.autocommit:
+            # The limits need a transaction, so each statement gets one of its own.
+            dbapi.rollback()  # a statement that failed has left its transaction open
+            dbapi.cursor().execute(f"BEGIN; {limits}")
+        elif driver.info.transaction_status == TransactionStatus.IDLE:
+            dbapi.cursor().execute(limits)
+
+    @sa.event.listens_for(engine, "after_cursor_execute")
+    def end(connection: sa.Connection, *ignored: object) -> None:
+        dbapi: Any = connection.connection
+        if dbapi.driver_connection.autocommit and not dbapi.driver_connection.owns_session:
+            dbapi.commit()

@@ -14,8 +14,17 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 from sqlalchemy.sql.selectable import NamedFromClause
 
-from state_store.sql import ddl
-from state_store.sql.statements import Shape, Statement, Statements, given_rows
+from state_store.sql import ddl, versions
+from state_store.sql.statements import (
+    ARG,
+    ZERO,
+    Shape,
+    Statement,
+    Statements,
+    count_versions,
+    given_rows,
+    remaining_order,
+)
 from state_store.storage import Closed, Column, End, Insert, Query, Scan, Seek, Table, Write
 from state_store_postgres.dialect import POSTGRES
 
@@ -33,11 +42,8 @@ PLANNER = {
     "max_parallel_workers_per_gather": "0",
     "plan_cache_mode": "force_generic_plan",
 }
-#: A guard that finds another revision divides by zero, which stops the statements behind it.
-GUARD_FAILED = "22012"
-
-_ARG: sa.ColumnElement[Any] = sa.literal_column("?")
-_ZERO, _ONE = (sa.literal_column(digit, sa.Integer) for digit in "01")
+#: If `replace_head` finds another revision it divides by zero, which stops the later statements.
+STALE_REVISION = "22012"
 
 
 class Reading(Statement, gc=False):
@@ -53,7 +59,7 @@ class Loading(Statement, gc=False):
 
 
 class PostgresStatements(Statements):
-    """Their `args` are converted for the database already, and their `rows` are not."""
+    """In these statements `args` are already in PostgreSQL's types. The driver converts `rows`."""
 
     def __init__(self, namespace: str | None) -> None:
         super().__init__(POSTGRES, namespace)
@@ -61,7 +67,7 @@ class PostgresStatements(Statements):
 
     def lock_head(self) -> Statement:
         head = self.described(ddl.HEAD).c
-        lock = sa.select(head.id).where(head.id == _ZERO).with_for_update()
+        lock = sa.select(head.id).where(head.id == ZERO).with_for_update()
         return Statement(self.dialect.text(lock))
 
     def query(self, query: Query) -> Statement:
@@ -90,47 +96,47 @@ class PostgresStatements(Statements):
         columns = ", ".join(map(spell.format_column, rows.c))
         return f"COPY {spell.format_table(rows)} ({columns}) FROM STDIN"
 
-    def _read_head(self) -> sa.Select[Any, Any]:
-        return super()._read_head().where(self.described(ddl.HEAD).c.id == _ZERO)
+    def build_read_head(self) -> sa.Select[Any, Any]:
+        return super().build_read_head().where(self.described(ddl.HEAD).c.id == ZERO)
 
-    def _guard(self) -> Any:
+    def build_replace_head(self) -> Any:
         id = self.described(ddl.HEAD).c.id
-        changed = super()._guard().where(id == _ZERO).returning(id).cte("changed")
+        changed = super().build_replace_head().where(id == ZERO).returning(id).cte("changed")
         return sa.select(sa.literal_column("1 / count(*) AS revision_stands")).select_from(changed)
 
-    def _lookup(self, table: Table) -> sa.Select[Any]:
+    def build_lookup(self, table: Table) -> sa.Select[Any]:
         found, _, source = self._neighbours(table)
         return sa.select(*list(found.c)[:-1]).select_from(source)
 
-    def _seek(self, table: Table, height: bool | Shape, forward: bool) -> sa.Select[Any]:
-        found, _, source = self._neighbours(table, self._operand(height), forward=forward)
-        return sa.select(*list(found.c)[: table.width + 1 if forward else -1]).select_from(source)
+    def build_seek(self, table: Table, height: bool | Shape, forward: bool) -> sa.Select[Any]:
+        found, _, source = self._neighbours(table, self.operand(height), forward=forward)
+        return sa.select(*list(found.c)[: table.lower + 1 if forward else -1]).select_from(source)
 
-    def _end(self, table: Table, live: bool) -> sa.Update:
-        found, given, source = self._neighbours(table, _ARG, spare=1)
-        holds = sa.or_(found.c["_upper"].is_(None), found.c["_upper"] > _ARG)
+    def build_end(self, table: Table, live: bool) -> sa.Update:
+        found, given, source = self._neighbours(table, ARG, spare=1)
+        holds = versions.holds(found, ARG)
         ending = (
             sa.select(found.c["_address"], given.c[table.width]).select_from(source).where(holds)
         )
         ends, rows = ending.subquery("ends"), self.described(table)
         return sa.update(rows).values(_upper=ends.c[1]).where(_address(rows) == ends.c[0])
 
-    def _closed(self, table: Table) -> sa.Select[Any]:
+    def build_closed(self, table: Table) -> sa.Select[Any]:
         rows, given = self.described(table), given_rows(table.width)
-        ended = self._of_key(table, given, self._ended(table), rows.c["_lower"], rows.c["_upper"])
-        versions = sa.func.sum(sa.case((ended.c[0] < ended.c[1], _ONE), else_=_ZERO))
-        return sa.select(given, sa.select(versions).scalar_subquery())
+        heights = rows.c["_lower"], rows.c["_upper"]
+        ended = self._of_key(table, given, versions.ended(rows, ARG), *heights)
+        return sa.select(given, sa.select(count_versions(ended)).scalar_subquery())
 
-    def _trim(self, table: Table) -> sa.Delete:
-        return self._delete_of_keys(table, self._ended(table))
+    def build_trim(self, table: Table) -> sa.Delete:
+        return self._delete_of_keys(table, versions.ended(self.described(table), ARG))
 
-    def _erase(self, table: Table, keyed: bool, spanned: bool) -> sa.Delete:
+    def build_erase(self, table: Table, keyed: bool, spanned: bool) -> sa.Delete:
         rows = self.described(table)
         if keyed and table.width == len(table.primary):
             found, _, source = self._neighbours(table)
             return self._delete(table, sa.select(found.c["_address"]).select_from(source))
         column = rows.c[table.primary[table.width * keyed]]
-        within = column.between(_ARG, _ARG) if spanned else sa.true()
+        within = column.between(ARG, ARG) if spanned else sa.true()
         if keyed:
             return self._delete_of_keys(table, within)
         doomed = sa.select(_address(rows)).select_from(rows).where(within)
@@ -144,8 +150,9 @@ class PostgresStatements(Statements):
         forward: bool = False,
         spare: int = 0,
     ) -> tuple[sa.FromClause, sa.Subquery, sa.Join]:
-        """Each given key's row next to a height, then its address; the keys; and their join.
+        """Find each given key's row next to a height, with its address as a last column.
 
+        Returns the subquery of those rows, the subquery of the keys, and the join of the two.
         It steps to the neighbour in the index and checks the key afterwards. With the key as an
         equality, any index that ends in `_lower` would have the order.
         """
@@ -163,7 +170,7 @@ class PostgresStatements(Statements):
             select = select.where(ours <= theirs, order[0] >= place[0])
             select = select.order_by(*map(sa.desc, order))
         found = select.suffix_with("LIMIT 1").correlate(given).lateral("found")
-        return found, given, given.join(found, self._same_key(table, found, given))
+        return found, given, given.join(found, self.same_key(table, found, given))
 
     def _of_key(
         self,
@@ -174,7 +181,7 @@ class PostgresStatements(Statements):
     ) -> sa.FromClause:
         """Some of one given key's rows. An ordered subquery is never merged into a join."""
         rows = self.described(table)
-        select = sa.select(*columns).where(self._same_key(table, rows, given), condition)
+        select = sa.select(*columns).where(self.same_key(table, rows, given), condition)
         return select.order_by(*rows.primary_key).correlate(given).lateral("found")
 
     def _delete_of_keys(self, table: Table, condition: sa.ColumnElement[bool]) -> sa.Delete:
@@ -194,13 +201,13 @@ def _address(rows: NamedFromClause) -> sa.ColumnElement[Any]:
 
 
 def _column(table: Table, name: str) -> Column:
-    return next(column for column in table.columns if column.name == name)
+    return table.columns[table.positions[name]]
 
 
 def _converted(scan: Scan) -> Scan:
     """A scan with its values as the database holds them."""
     order = scan.index.columns if scan.index else scan.table.primary
-    rest = order[len(scan.equal) :]
+    rest = remaining_order(scan)
 
     def convert(name: str, value: Any) -> Any:
         if type(value) is Scan:

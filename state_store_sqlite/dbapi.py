@@ -14,6 +14,7 @@ Select: TypeAlias = Callable[[str, Any], tuple[Sequence[str | None], Iterable[St
 
 
 class Cursor:
+    arraysize = 1
     rowcount = -1
     lastrowid = None
 

@@ -22,7 +22,7 @@ _TYPES: dict[type, sa.types.TypeEngine[Any]] = {
 
 
 class _Compiler(SQLiteCompiler):
-    """Leaves the planner no choice: it has no statistics, and a wrong guess walks a history."""
+    """Fixes the index and the join order, because a wrong guess reads a key's whole history."""
 
     def get_from_hint_text(self, table: Any, text: str | None) -> str | None:
         return text

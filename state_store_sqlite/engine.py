@@ -1,4 +1,4 @@
-"""The query tier's engine on a local file: exact sums, and no snapshot that outlives a call."""
+"""The query tier's engines on a local file. Their sums are exact, and they hold no snapshot."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import sqlite3
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.sqlite.base import SQLiteCompiler
@@ -14,14 +14,17 @@ from sqlalchemy.dialects.sqlite.base import SQLiteCompiler
 from state_store.fields.types import DECIMAL, EXACT, INT256, ValueType, encode_big
 from state_store.storage import StoredRow
 from state_store_sqlite import dbapi
-from state_store_sqlite.links import Link
+from state_store_sqlite.connections import Connection
 from state_store_sqlite.spool import spooled
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncEngine
 
 _SUMS = {"big integer": "sum_big_integers", "decimal": "sum_decimals"}
 
 
 class _Sum:
-    """An exact sum of stored forms, which is a stored form too, and so sorts."""
+    """An aggregate that adds encoded numbers exactly. Its result is encoded too, so it sorts."""
 
     def __init__(self, value_type: ValueType, encode: Callable[[Any], bytes]) -> None:
         assert value_type.decode
@@ -52,18 +55,18 @@ class _Compiler(SQLiteCompiler):
         return name + self.function_argspec(call, **keywords)
 
 
-class _Connection(dbapi.Connection):
-    """Runs each statement to its end under the link's lock.
+class _QueryConnection(dbapi.Connection):
+    """Runs each statement to its end under the connection's lock.
 
     SQLite keeps a snapshot for as long as a result is unfinished. Later statements would read that
     old state, the log could not be emptied, and a fork would close the connection under the result.
     """
 
-    def __init__(self, open_link: Callable[[], Link]) -> None:
+    def __init__(self, open_connection: Callable[[], Connection]) -> None:
         super().__init__(self._run)
-        self._open_link = open_link
-        self._link: Link | None = None
-        #: What gives a connection its functions. One that is opened after a fork needs them too.
+        self._open_connection = open_connection
+        self._connection: Connection | None = None
+        #: These define the SQL functions. They are kept for the connection opened after a fork.
         self._definitions: list[Callable[[sqlite3.Connection], None]] = [_define_sums]
 
     def create_function(self, *args: Any, **keywords: Any) -> None:
@@ -71,50 +74,65 @@ class _Connection(dbapi.Connection):
         self.close()
 
     def close(self) -> None:
-        if self._link:
-            self._link.close()
+        if self._connection:
+            self._connection.close()
 
     def _run(self, sql: str, args: Any) -> tuple[list[str], Iterator[StoredRow]]:
         while True:
-            link = self._link if self._link and not self._link.closed else self._open_link()
-            with link.lock:
-                if link.closed:
+            connection = (
+                self._connection
+                if self._connection and not self._connection.closed
+                else self._open_connection()
+            )
+            with connection.lock:
+                if connection.closed:
                     continue
-                if link is not self._link:
+                if connection is not self._connection:
                     for define in self._definitions:
-                        define(link.connection)
-                    self._link = link
-                return _query(link, sql, args)
+                        define(connection.raw)
+                    self._connection = connection
+                return _query(connection, sql, args)
 
 
-def _query(link: Link, sql: str, args: Any) -> tuple[list[str], Iterator[StoredRow]]:
-    cursor = link.connection.cursor()
+def _query(connection: Connection, sql: str, args: Any) -> tuple[list[str], Iterator[StoredRow]]:
+    cursor = connection.raw.cursor()
     try:
-        link.querying_thread = threading.get_ident()
-        if link.interrupted:
+        connection.querying_thread = threading.get_ident()
+        if connection.interrupted:
             raise sqlite3.OperationalError("interrupted")
         cursor.execute(sql, args)
         return [column[0] for column in cursor.description or ()], spooled(cursor)
     finally:
-        link.querying_thread = None
+        connection.querying_thread = None
         cursor.close()
-        if link.closed:
-            link.connection.close()
+        if connection.closed:
+            connection.raw.close()
         else:
-            link.connection.rollback()  # after a user's BEGIN
+            connection.raw.rollback()  # after a user's BEGIN
 
 
-def _define_sums(connection: sqlite3.Connection) -> None:
+def _define_sums(raw: sqlite3.Connection) -> None:
     for family, total in (
         ("big integer", partial(_Sum, INT256, encode_big)),
         ("decimal", partial(_Sum, DECIMAL, DECIMAL.encode)),
     ):
-        connection.create_window_function(_SUMS[family], 1, total)
+        raw.create_window_function(_SUMS[family], 1, total)
 
 
-def local_engine(open_link: Callable[[], Link]) -> sa.Engine:
+def local_engine(open_connection: Callable[[], Connection]) -> sa.Engine:
     engine = sa.create_engine(
-        "sqlite://", creator=lambda: _Connection(open_link), poolclass=sa.QueuePool, max_overflow=-1
+        "sqlite://",
+        creator=lambda: _QueryConnection(open_connection),
+        poolclass=sa.QueuePool,
+        max_overflow=-1,
     )
+    engine.dialect.statement_compiler = _Compiler
+    return engine
+
+
+def local_async_engine(open_connection: Callable[[], Connection]) -> AsyncEngine:
+    from state_store_sqlite.async_engine import async_engine
+
+    engine = async_engine(lambda: _QueryConnection(open_connection))
     engine.dialect.statement_compiler = _Compiler
     return engine

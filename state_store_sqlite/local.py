@@ -5,13 +5,12 @@ from __future__ import annotations
 import io
 import os
 import sqlite3
-import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager
 from functools import lru_cache
 from pathlib import Path
 from threading import get_ident
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from sqlalchemy import Engine, make_url
 from sqlalchemy.exc import ArgumentError
@@ -21,11 +20,15 @@ from state_store.options import BatchBounds, Options
 from state_store.sql.statements import ROWS, Statement, Statements
 from state_store.sql.storage import Driver, SqlStorage
 from state_store.storage import Column, Seeker, Storage, StoredKey, StoredRow, Table
+from state_store.storage.retry import Backoff
+from state_store_sqlite.connections import Connection, close_connections
 from state_store_sqlite.dialect import SQLITE, known_error
-from state_store_sqlite.files import Files
-from state_store_sqlite.links import Link, close_links
+from state_store_sqlite.file_checks import FileChecks
 from state_store_sqlite.pool import Pool
 from state_store_sqlite.statistics import ignore_statistics
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncEngine
 
 T = TypeVar("T")
 
@@ -36,9 +39,11 @@ PRAGMA wal_autocheckpoint = 8000;
 PRAGMA temp_store = MEMORY;
 PRAGMA journal_size_limit = 67108864;
 """
-#: SQLite's own wait backs off to 100 ms, which a busy rival starves. This one is asked again.
+#: SQLite's own wait for a lock slows to one try in 100 ms, and a busy writer then always wins.
+#: So SQLite waits only this long, and the driver tries again after a short pause.
 _BUSY_SECONDS = 0.003
-#: A commit writes out every page that it touches, all over a large table, so few are best.
+_RETRY_SECONDS = 0.0007
+#: A commit writes out every page that it touches, so a few large commits beat many small ones.
 _BOUNDS = BatchBounds(statements=4000)
 _MAX_VARIABLES = 32_000
 _OLDEST_SQLITE = (3, 35)
@@ -52,38 +57,38 @@ class LocalDriver(Driver):
         self.path = path
         self.batch = options.batch or _BOUNDS
         self._options = options
-        self._pool = Pool(self._open_link)
+        self._pool = Pool(self._open_connection)
         self._closed = False
 
     def read(self, statements: Sequence[Statement]) -> list[list[StoredRow]]:
-        return self._patiently(self._read, statements)
+        return self._retrying(self._read, statements)
 
-    def write(self, guard: Statement | None, statements: Sequence[Statement]) -> bool:
-        return self._patiently(self._write, guard, statements)
+    def write(self, replace_head: Statement | None, statements: Sequence[Statement]) -> bool:
+        return self._retrying(self._write, replace_head, statements)
 
     def exclusive(self) -> AbstractContextManager[object]:
-        return self._patiently(lambda: _entered(self._transaction()))
+        return self._retrying(lambda: _entered(self._transaction()))
 
     def close(self) -> None:
         self._closed = True
-        close_links(self._pool)
+        close_connections(self._pool)
 
     def seeker(self, sql: Callable[[], str], table: Table) -> Seeker:
         text, pool, several = sql(), self._pool, table.width > 1
         large, small, binary = pool.large, pool.small, _binary(table.columns[:1])
 
         def seek(key: StoredKey, height: int) -> StoredRow | None:
-            # `Pool.for_reading` without its call, and with no connection to open.
+            # This inlines `Pool.for_reading` for speed, but gives up if no connection is idle.
             args = (*key, height) if several else (bytearray(key) if binary else key, height)
             try:
                 stack = None if get_ident() == pool.writing_thread else large or small
-                link: Any = pool.writer if stack is None else stack.pop()
-                with link.lock:
-                    row: StoredRow | None = link.cursor.execute(text, args).fetchone()
+                connection: Any = pool.writer if stack is None else stack.pop()
+                with connection.lock:
+                    row: StoredRow | None = connection.cursor.execute(text, args).fetchone()
             except (IndexError, sqlite3.Error):
                 return None
             if stack is not None:
-                stack.append(link)
+                stack.append(connection)
             return row
 
         return seek
@@ -95,9 +100,15 @@ class LocalDriver(Driver):
     def engine(self) -> Engine:
         from state_store_sqlite.engine import local_engine  # only the query tier needs it
 
-        return local_engine(
-            lambda: Link(self._pool, lambda: self._connect("ro", self._options.timeout))
-        )
+        return local_engine(self._open_for_queries)
+
+    def async_engine(self) -> AsyncEngine:
+        from state_store_sqlite.engine import local_async_engine
+
+        return local_async_engine(self._open_for_queries)
+
+    def _open_for_queries(self) -> Connection:
+        return Connection(self._pool, lambda: self._connect("ro", self._options.timeout))
 
     def _connect(self, mode: str, timeout: float = _BUSY_SECONDS) -> sqlite3.Connection:
         if self._closed:
@@ -117,72 +128,77 @@ class LocalDriver(Driver):
             cached_statements=1024,
         )
 
-    def _open_link(self, cache_kib: int, create: bool) -> Link:
+    def _open_connection(self, cache_kib: int, create: bool) -> Connection:
         mode = "ro" if self._options.read_only else "rwc" if create else "rw"
-        link = Link(self._pool, lambda: self._connect(mode))
-        with link.lock:
-            link.cursor.executescript(f"{_PRAGMAS} PRAGMA cache_size = -{cache_kib}")
-            link.files = Files(self.path)
-            link.files.check_whole(link.cursor.execute("PRAGMA page_size").fetchall()[0][0])
-        return link
+        connection = Connection(self._pool, lambda: self._connect(mode))
+        with connection.lock:
+            connection.cursor.executescript(f"{_PRAGMAS} PRAGMA cache_size = -{cache_kib}")
+            connection.files = FileChecks(self.path)
+            connection.files.check_whole(
+                connection.cursor.execute("PRAGMA page_size").fetchall()[0][0]
+            )
+        return connection
 
-    def _begin(self, link: Link) -> None:
+    def _begin(self, connection: Connection) -> None:
         self._pool.writing_thread = get_ident()
-        link.cursor.execute("BEGIN IMMEDIATE")
-        ((version,),) = link.cursor.execute("PRAGMA schema_version").fetchall()
-        if version != link.schema_version:
-            ignore_statistics(link.cursor)
-            link.schema_version = version
+        connection.cursor.execute("BEGIN IMMEDIATE")
+        ((version,),) = connection.cursor.execute("PRAGMA schema_version").fetchall()
+        if version != connection.schema_version:
+            ignore_statistics(connection.cursor)
+            connection.schema_version = version
 
     def _transaction(self) -> Generator[None, None, None]:
-        """Holds the writer's link, in a write transaction, until it is closed."""
-        link = self._pool.for_writing()
-        with link.lock:
+        """Holds the writer's connection, in a write transaction, until it is closed."""
+        connection = self._pool.for_writing()
+        with connection.lock:
             try:
-                self._begin(link)
+                self._begin(connection)
                 yield
             finally:
-                if not link.closed:
-                    link.connection.rollback()
+                if not connection.closed:
+                    connection.raw.rollback()
 
     def _read(self, statements: Sequence[Statement]) -> list[list[StoredRow]]:
-        link, stack = self._pool.for_reading()
-        with link.lock:
-            cursor = link.cursor
-            link.files.check_database()
-            if len(statements) == 1 or link.connection.in_transaction:
+        connection, stack = self._pool.for_reading()
+        with connection.lock:
+            cursor = connection.cursor
+            connection.files.check_database()
+            if len(statements) == 1 or connection.raw.in_transaction:
                 found = [self._run(cursor, statement) for statement in statements]
             else:
                 try:
                     cursor.execute("BEGIN")
                     found = [self._run(cursor, statement) for statement in statements]
                 finally:
-                    link.connection.rollback()
+                    connection.raw.rollback()
         if stack is not None:
-            stack.append(link)
+            stack.append(connection)
         return found
 
-    def _write(self, guard: Statement | None, statements: Sequence[Statement]) -> bool:
-        link = self._pool.for_writing(create=guard is None)
-        with link.lock:
-            cursor, connection = link.cursor, link.connection
+    def _write(self, replace_head: Statement | None, statements: Sequence[Statement]) -> bool:
+        connection = self._pool.for_writing(create=replace_head is None)
+        with connection.lock:
+            cursor = connection.cursor
             try:
-                if not connection.in_transaction:
-                    if guard is None:
+                if not connection.raw.in_transaction:
+                    if replace_head is None:
                         _use_wal(cursor)
-                    self._begin(link)
-                if guard and not cursor.execute(guard.sql, guard.args).rowcount:
+                    self._begin(connection)
+                if (
+                    replace_head
+                    and not cursor.execute(replace_head.sql, replace_head.args).rowcount
+                ):
                     return False
                 for statement in statements:
                     if statement.sql.lstrip().startswith(("CREATE", "DROP")):
                         _run_on_disk(cursor, statement.sql)
                     else:
                         self._run(cursor, statement)
-                link.files.check_all()
+                connection.files.check_all()
                 cursor.execute("COMMIT")
                 return True
             finally:
-                connection.rollback()
+                connection.raw.rollback()
 
     def _run(self, cursor: sqlite3.Cursor, statement: Statement) -> list[StoredRow]:
         sql, args, rows, width = (
@@ -198,7 +214,7 @@ class LocalDriver(Driver):
         most = min(self.batch.rows_per_statement, _MAX_VARIABLES // width)
         binary = _binary(statement.columns) if left > 16 else ()
         while left:
-            # Few distinct row counts, so that each prepared statement is used again.
+            # Large row counts are powers of two, so that prepared statements get reused.
             count = min(most, left if left <= 16 else 1 << left.bit_length() - 1)
             values = list(rows[start : (start := start + count * width)])
             for n in binary:
@@ -207,30 +223,29 @@ class LocalDriver(Driver):
             left -= count
         return found
 
-    def _patiently(self, work: Callable[..., T], *args: Any) -> T:
+    def _retrying(self, work: Callable[..., T], *args: Any) -> T:
         """Do work, waiting out other writers, and turn the driver's errors into the store's."""
-        deadline = None
+        backoff = None
         while True:
             try:
                 return work(*args)
             except sqlite3.Error as error:
                 code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-                deadline = deadline or time.monotonic() + self._options.timeout
+                backoff = backoff or Backoff(self._options.timeout, _RETRY_SECONDS, _RETRY_SECONDS)
                 forked = "closed database" in str(error) and not self._closed
-                if not (forked or code == sqlite3.SQLITE_BUSY) or time.monotonic() > deadline:
+                if not (forked or code == sqlite3.SQLITE_BUSY) or not backoff.wait():
                     raise self._translate(error, code) from None
-                time.sleep(0.0005)
 
     def _translate(self, error: sqlite3.Error, code: int) -> Exception:
         if self._closed:
             return ClosedError("this handle is closed; connect again")
         advice = _ADVICE.get(code, "")
         return known_error(str(error), str(self.path)) or BackendError(
-            f"{self.path}: {error}{advice and '; '}{advice}", retryable=code in _PASSING
+            f"{self.path}: {error}{advice and '; '}{advice}", retryable=code in _TRANSIENT
         )
 
 
-_PASSING = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR}
+_TRANSIENT = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR}
 _ADVICE = {
     sqlite3.SQLITE_BUSY: "another process has held it for longer than the timeout",
     sqlite3.SQLITE_FULL: "nothing was written, so free some space and try again",

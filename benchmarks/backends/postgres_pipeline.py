@@ -18,7 +18,7 @@ from benchmarks.compare.contenders.ours import Balance
 from benchmarks.timing import in_turn, timed
 from benchmarks.workloads import address
 from state_store import Block, connect
-from state_store_postgres.link import Link
+from state_store_postgres.connection import Connection
 from tests.support.servers.pgbouncer import PgBouncer
 from tests.support.servers.postgres import Postgres
 
@@ -26,20 +26,20 @@ HOLDERS = [address(n) for n in range(5000)]
 
 
 def with_cursors(*, pipeline):
-    """Replaces `Link.exchange` with psycopg's cursors, in its pipeline or one at a time."""
+    """Replaces `Connection.exchange` with psycopg's cursors, in its pipeline or one at a time."""
 
-    def exchange(link, commands):
-        link.prepare_threshold = 5
-        with link.pipeline() if pipeline else nullcontext():
+    def exchange(connection, commands):
+        connection.prepare_threshold = 5
+        with connection.pipeline() if pipeline else nullcontext():
             cursors = [
-                psycopg.RawCursor(link).execute(
+                psycopg.RawCursor(connection).execute(
                     sql, [value.decode() for value in values], prepare=repeats, binary=True
                 )
                 for sql, values, repeats in commands
             ]
         return [cursor.pgresult for cursor in cursors]
 
-    return patch.object(Link, "exchange", exchange)
+    return patch.object(Connection, "exchange", exchange)
 
 
 def measure(store, heights):

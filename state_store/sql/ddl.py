@@ -1,4 +1,4 @@
-"""The only module that emits DDL."""
+"""The SQL that creates, alters and drops tables and indexes."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ import sqlalchemy as sa
 from sqlalchemy.schema import CreateColumn, CreateIndex, CreateTable, DropTable
 
 from state_store.fields.types import INT, STR
+from state_store.sql import versions
 from state_store.sql.dialect import Dialect, stored_name
 from state_store.storage import Column, Index, Table
 
-#: One row, with the id 0.
+#: The table of the store's head. It has one row, whose id is 0.
 HEAD = Table("_head", (Column("id", INT), Column("revision", INT), Column("head", STR)), 1, ("id",))
 
 
@@ -41,16 +42,20 @@ def condition(described: sa.FromClause, index: Index) -> sa.ColumnElement[bool] 
     """What a partial index keeps. A query must repeat it to use that index."""
     match index.only:
         case "live":
-            return described.c["_upper"].is_(None)
+            return versions.is_live(described)
         case "deleted":
-            return described.c["_upper"] == described.c["_lower"]
+            return versions.is_delete(described)
         case "present":
             return described.c[index.columns[0]].is_not(None)
     return None
 
 
 def order(dialect: Dialect, described: sa.FromClause, index: Index) -> list[sa.ColumnElement[Any]]:
-    """What an index sorts by. A mark never differs between rows that tie on the columns."""
+    """What an index sorts by.
+
+    With `marks_indexes` it ends in an expression that changes no order. A query that sorts by that
+    expression too can use no other index.
+    """
     columns: list[sa.ColumnElement[Any]] = [described.c[name] for name in index.columns]
     if dialect.marks_indexes and index.only != "present":
         columns.append(sa.Grouping(columns[0].is_(None)))

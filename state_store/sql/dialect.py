@@ -20,7 +20,7 @@ _MAX_NAMESPACE = 36
 
 @dataclass(frozen=True)
 class Native:
-    """From a stored form to what the driver binds, and back from what it returns. Never null."""
+    """Converts stored values to and from the database's own type. Neither function gets a null."""
 
     to_database: Callable[[Any], Any]
     from_database: Callable[[Any], Any]
@@ -28,6 +28,8 @@ class Native:
 
 @dataclass(frozen=True)
 class Dialect:
+    """One engine's types and syntax. Its `compiler` must use `?` placeholders."""
+
     compiler: sa.Dialect
     column_type: Callable[[ValueType], sa.types.TypeEngine[Any]]
     #: The engine's own INSERT construct, for ON CONFLICT.

@@ -1,4 +1,4 @@
-"""Queries and writes as SQL. SQLAlchemy compiles each shape once; after that it is only data."""
+"""Queries and writes as SQL. Each is compiled once, and later calls only supply its values."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from msgspec import Struct
 
 from state_store.fields.types import INT
-from state_store.sql import ddl
+from state_store.sql import ddl, versions
 from state_store.sql.dialect import Dialect, stored_name
 from state_store.storage import (
     Closed,
@@ -34,8 +34,10 @@ from state_store.storage import (
 
 #: Where a driver puts a statement's rows, as `VALUES (?, ?), (?, ?)` or its like.
 ROWS = "<rows>"
-_ARG: sa.ColumnElement[Any] = sa.literal_column("?")
-#: How many compiled shapes a namespace keeps.
+#: A placeholder for one of a statement's `args`.
+ARG: sa.ColumnElement[Any] = sa.literal_column("?")
+ZERO, ONE = (sa.literal_column(digit, sa.Integer) for digit in "01")
+#: How many compiled statements are cached for a namespace.
 _KEPT = 4096
 _UPPER = Column("_upper", INT, nullable=True)
 
@@ -92,6 +94,16 @@ def _flat(table: Table, keys: Sequence[StoredKey]) -> Sequence[Any]:
     return keys if table.width == 1 else list(chain.from_iterable(keys))
 
 
+def remaining_order(scan: Scan) -> tuple[str, ...]:
+    """The columns that sort a scan's rows, after those that `equal` fixes."""
+    return (scan.index.columns if scan.index else scan.table.primary)[len(scan.equal) :]
+
+
+def count_versions(rows: sa.FromClause) -> sa.ColumnElement[Any]:
+    """The number of rows that are not deletes, or null if there are no rows at all."""
+    return sa.func.sum(sa.case((versions.is_delete(rows), ZERO), else_=ONE))
+
+
 def _rows(width: int) -> sa.TextualSelect:
     columns: list[sa.ColumnClause[Any]] = [sa.column(f"column{n + 1}") for n in range(width)]
     return sa.text(ROWS).columns(*columns)
@@ -103,7 +115,11 @@ def given_rows(width: int) -> sa.Subquery:
 
 
 class Statements:
-    """The SQL of one namespace."""
+    """The SQL of one namespace, as SQLite takes it.
+
+    Each `build_` method gives the statement for the query or write of that name. A backend whose
+    engine needs other SQL overrides it, and keeps the order of its placeholders.
+    """
 
     def __init__(self, dialect: Dialect, namespace: str | None) -> None:
         self.dialect = dialect
@@ -111,38 +127,40 @@ class Statements:
         self.described: Callable[[Table], sa.Table] = lru_cache(_KEPT)(
             lambda table: ddl.describe(dialect, namespace, table)
         )
-        self._sql: Callable[..., str] = lru_cache(_KEPT)(
+        #: `sql(build, *shape)` is the cached text of `build(*shape)`.
+        self.sql: Callable[..., str] = lru_cache(_KEPT)(
             lambda build, *shape: dialect.text(build(*shape))
         )
 
     @classmethod
     @lru_cache(maxsize=32)
     def shared(cls, dialect: Dialect, namespace: str | None) -> Statements:
-        """One for all the handles of a process, so that connecting again compiles nothing."""
+        """An instance that all handles share, so that connecting again compiles nothing."""
         return cls(dialect, namespace)
 
     def read_head(self, known: int | None) -> Statement:
-        return Statement(self._sql(self._read_head), (known or 0,))
+        """Selects the revision, and the head unless that revision is the known one."""
+        return Statement(self.sql(self.build_read_head), (known or 0,))
 
-    def guard(self, expected: int, revision: int, head: str) -> Statement:
+    def replace_head(self, expected: int, revision: int, head: str) -> Statement:
         """Replaces the head. It changes no row if the revision is not the expected one."""
-        return Statement(self._sql(self._guard), (revision, head, expected))
+        return Statement(self.sql(self.build_replace_head), (revision, head, expected))
 
     def point(self, table: Table) -> str:
         """The statement of `Storage.seeker`. Its arguments are a key's values and a height."""
-        return self._sql(self._point, table)
+        return self.sql(self.build_point, table)
 
     def query(self, query: Query) -> Statement:
         table = query.table
         args: list[Any] = []
         if isinstance(query, Scan):
-            return Statement(self._sql(self._scan, _shape(query, args)), args)
+            return Statement(self.sql(self.build_scan, _shape(query, args)), args)
         if isinstance(query, Seek):
-            sql = self._sql(self._seek, table, _value(query.height, args), query.forward)
+            sql = self.sql(self.build_seek, table, _value(query.height, args), query.forward)
         elif isinstance(query, Lookup):
-            sql = self._sql(self._lookup, table)
+            sql = self.sql(self.build_lookup, table)
         elif isinstance(query, Closed):
-            sql, args = self._sql(self._closed, table), [query.height] * 2
+            sql, args = self.sql(self.build_closed, table), [query.height] * 2
         return Statement(sql, args, table.columns[: table.width], _flat(table, query.keys))
 
     def write(self, write: Write) -> list[Statement]:
@@ -150,86 +168,89 @@ class Statements:
         id = table.columns[: table.width]
         match write:
             case Insert(_, values):
-                return [Statement(self._sql(self._insert, table), (), table.columns, values)]
+                return [Statement(self.sql(self.build_insert, table), (), table.columns, values)]
             case Upsert(_, values, add):
-                sql = self._sql(self._upsert, table, add)
+                sql = self.sql(self.build_upsert, table, add)
                 return [Statement(sql, (), table.columns, values)]
             case End(_, keys, uppers, height, live):
                 parts = [keys] if table.width == 1 else zip(*keys, strict=True)
                 rows = list(chain.from_iterable(zip(*parts, uppers, strict=True)))
-                sql = self._sql(self._end, table, live)
+                sql = self.sql(self.build_end, table, live)
                 return [Statement(sql, () if live else (height, height), (*id, _UPPER), rows)]
             case Erase(_, None, span):
-                return [Statement(self._sql(self._erase, table, False, True), span or ())]
+                return [Statement(self.sql(self.build_erase, table, False, True), span or ())]
             case Erase(_, keys, span):
-                sql = self._sql(self._erase, table, True, span is not None)
+                sql = self.sql(self.build_erase, table, True, span is not None)
                 return [Statement(sql, span or (), id, _flat(table, keys or ()))]
             case Trim(_, keys, height):
-                sql = self._sql(self._trim, table)
+                sql = self.sql(self.build_trim, table)
                 return [Statement(sql, (height, height), id, _flat(table, keys))]
             case Create(_, existing):
                 return list(
                     map(Statement, ddl.create(self.dialect, self.namespace, table, existing))
                 )
 
-    def _read_head(self) -> sa.Select[Any, Any]:
+    def build_read_head(self) -> sa.Select[Any, Any]:
         head = self.described(ddl.HEAD).c
-        return sa.select(head.revision, sa.case((head.revision != _ARG, head.head)))
+        return sa.select(head.revision, sa.case((head.revision != ARG, head.head)))
 
-    def _guard(self) -> sa.Update:
+    def build_replace_head(self) -> sa.Update:
         head = self.described(ddl.HEAD)
-        return sa.update(head).values(revision=_ARG, head=_ARG).where(head.c.revision == _ARG)
+        return sa.update(head).values(revision=ARG, head=ARG).where(head.c.revision == ARG)
 
-    def _point(self, table: Table) -> sa.Select[Any]:
+    def build_point(self, table: Table) -> sa.Select[Any]:
         head, rows = self.described(ddl.HEAD), self.described(table)
-        match = sa.and_(*(rows.c[name] == _ARG for name in table.id), rows.c["_lower"] <= _ARG)
-        absent = rows.c["_lower"].is_(None), sa.literal_column("0", sa.Integer)
+        match = sa.and_(*(rows.c[name] == ARG for name in table.id), rows.c["_lower"] <= ARG)
+        absent = rows.c["_lower"].is_(None), ZERO
         upper = sa.case(absent, else_=rows.c["_upper"])
         return (
-            sa.select(head.c.revision, upper.label("u"), *list(rows.c)[table.width + 2 :])
+            sa.select(head.c.revision, upper.label("u"), *list(rows.c)[table.fields])
             .select_from(head.outerjoin(rows, match))
-            .where(head.c.id == sa.literal_column("0"))
+            .where(head.c.id == ZERO)
             .order_by(rows.c["_lower"].desc())
             .suffix_with("LIMIT 1")
         )
 
-    def _scan(self, shape: Shape) -> sa.Select[Any]:
+    def build_scan(self, shape: Shape) -> sa.Select[Any]:
         table, index = shape.table, shape.index
         rows = self.described(table)
         order = ddl.order(self.dialect, rows, index) if index else list(rows.primary_key)
         rest = order[len(shape.nulls) :]
         conditions = [
-            column.is_(None) if null else column == _ARG
+            column.is_(None) if null else column == ARG
             for column, null in zip(order, shape.nulls, strict=False)
         ]
         if shape.first:
-            conditions.append(rest[0] >= self._operand(shape.first))
+            conditions.append(rest[0] >= self.operand(shape.first))
         if shape.last:
-            conditions.append(rest[0] <= _ARG)
+            conditions.append(rest[0] <= ARG)
         if shape.after:
-            ours, theirs = sa.tuple_(*rest[: shape.after]), sa.tuple_(*[_ARG] * shape.after)
+            ours, theirs = sa.tuple_(*rest[: shape.after]), sa.tuple_(*[ARG] * shape.after)
             conditions.append(ours < theirs if shape.reverse else ours > theirs)
         select = sa.select(*(rows.c[name] for name in shape.columns or rows.c.keys()))
         if index:
-            select = select.with_hint(rows, self._hint(table, index), "sqlite")
+            select = select.with_hint(rows, self.hint(table, index), "sqlite")
             if (kept := ddl.condition(rows, index)) is not None:
                 conditions.append(kept)
         ordering = [column.desc() if shape.reverse else column for column in rest]
         return select.where(*conditions).order_by(*ordering).suffix_with("LIMIT ?")
 
-    def _operand(self, value: bool | Shape) -> sa.ColumnElement[Any]:
+    def operand(self, value: bool | Shape) -> sa.ColumnElement[Any]:
+        """A placeholder, or the subquery of a scan that stands in for a value."""
         return (
-            self._scan(value).correlate(None).scalar_subquery()
+            self.build_scan(value).correlate(None).scalar_subquery()
             if isinstance(value, Shape)
-            else _ARG
+            else ARG
         )
 
-    def _hint(self, table: Table, index: Index) -> str:
+    def hint(self, table: Table, index: Index) -> str:
+        """The clause that makes SQLite use this index."""
         return f'INDEXED BY "{stored_name(self.namespace, table.name, index.name)}"'
 
-    def _same_key(
+    def same_key(
         self, table: Table, rows: sa.FromClause, given: sa.FromClause
     ) -> sa.ColumnElement[bool]:
+        """The condition that joins a table's rows to the given keys."""
         return sa.and_(*(rows.c[name] == given.c[n] for n, name in enumerate(table.id)))
 
     def _among(self, table: Table) -> sa.ColumnElement[bool]:
@@ -237,12 +258,12 @@ class Statements:
         rows = self.described(table)
         # Up to 3.45, SQLite takes the first column's type for that of them all, and so does not
         # seek past an integer to a column of another type. A leading constant has no type.
-        constant = [sa.literal_column("0", sa.Integer)] if table.width > 1 else []
+        constant = [ZERO] if table.width > 1 else []
         return sa.tuple_(*constant, *(rows.c[name] for name in table.id)).in_(
             sa.select(*constant, given_rows(table.width))
         )
 
-    def _nearest(
+    def nearest(
         self,
         table: Table,
         given: sa.FromClause,
@@ -255,42 +276,51 @@ class Statements:
         select = sa.select(sa.func.min(lower) if forward else sa.func.max(lower))
         side = lower > height if forward else lower <= height
         return (
-            select.where(self._same_key(table, near, given), side)
-            .correlate(given)
-            .scalar_subquery()
+            select.where(self.same_key(table, near, given), side).correlate(given).scalar_subquery()
         )
 
-    def _lookup(self, table: Table) -> sa.Select[Any]:
-        rows, given = self.described(table), given_rows(table.width)
-        return sa.select(rows).select_from(given.join(rows, self._same_key(table, rows, given)))
+    def only_ending(
+        self,
+        table: Table,
+        select: sa.Select[Any],
+        rows: sa.FromClause,
+        given: sa.FromClause,
+        live: bool,
+    ) -> sa.Select[Any]:
+        """Narrow a select of the given keys' rows to the versions that an `End` changes."""
+        if live:
+            hint = self.hint(table, table.index("_live"))
+            return select.where(versions.is_live(rows)).with_hint(rows, hint)
+        nearest = self.nearest(table, given, ARG)
+        return select.where(rows.c["_lower"] == nearest, versions.holds(rows, ARG))
 
-    def _seek(self, table: Table, height: bool | Shape, forward: bool) -> sa.Select[Any]:
+    def build_lookup(self, table: Table) -> sa.Select[Any]:
         rows, given = self.described(table), given_rows(table.width)
-        nearest = self._nearest(table, given, self._operand(height), forward)
-        match = sa.and_(self._same_key(table, rows, given), rows.c["_lower"] == nearest)
-        columns = list(rows.c)[: table.width + 1] if forward else rows.c
+        return sa.select(rows).select_from(given.join(rows, self.same_key(table, rows, given)))
+
+    def build_seek(self, table: Table, height: bool | Shape, forward: bool) -> sa.Select[Any]:
+        rows, given = self.described(table), given_rows(table.width)
+        nearest = self.nearest(table, given, self.operand(height), forward)
+        match = sa.and_(self.same_key(table, rows, given), rows.c["_lower"] == nearest)
+        columns = list(rows.c)[: table.lower + 1] if forward else rows.c
         return sa.select(*columns).select_from(given.join(rows, match))
 
-    def _ended(self, table: Table) -> sa.ColumnElement[bool]:
-        rows = self.described(table)
-        return sa.and_(rows.c["_lower"] <= _ARG, rows.c["_upper"] <= _ARG)
-
-    def _closed(self, table: Table) -> sa.Select[Any]:
-        # A subquery for each key, because SQLite sorts to group by several columns.
+    def build_closed(self, table: Table) -> sa.Select[Any]:
+        # Each key gets a subquery, because SQLite would sort for a GROUP BY of several columns.
         rows, given = self.described(table), _rows(table.width).cte("given")
-        one, zero = (sa.literal_column(digit, sa.Integer) for digit in "10")
-        versions = sa.func.sum(sa.case((rows.c["_lower"] < rows.c["_upper"], one), else_=zero))
-        count = sa.select(versions).where(self._same_key(table, rows, given), self._ended(table))
+        count = sa.select(count_versions(rows))
+        count = count.where(self.same_key(table, rows, given), versions.ended(rows, ARG))
         return sa.select(given, count.scalar_subquery())
 
-    def _trim(self, table: Table) -> sa.Delete:
-        return sa.delete(self.described(table)).where(self._among(table), self._ended(table))
+    def build_trim(self, table: Table) -> sa.Delete:
+        rows = self.described(table)
+        return sa.delete(rows).where(self._among(table), versions.ended(rows, ARG))
 
-    def _insert(self, table: Table) -> sa.Insert:
+    def build_insert(self, table: Table) -> sa.Insert:
         rows = self.described(table)
         return sa.insert(rows).from_select(list(rows.c), sa.text(ROWS).columns(*rows.c))
 
-    def _upsert(self, table: Table, add: str | None) -> sa.Insert:
+    def build_upsert(self, table: Table, add: str | None) -> sa.Insert:
         rows = self.described(table)
         insert = self.dialect.insert(rows).from_select(list(rows.c), sa.text(ROWS).columns(*rows.c))
         fields = {
@@ -306,14 +336,14 @@ class Statements:
         )
         return upsert
 
-    def _erase(self, table: Table, keyed: bool, spanned: bool) -> sa.Delete:
+    def build_erase(self, table: Table, keyed: bool, spanned: bool) -> sa.Delete:
         rows = self.described(table)
         delete = sa.delete(rows).where(self._among(table)) if keyed else sa.delete(rows)
         if spanned:
-            delete = delete.where(rows.c[table.primary[table.width * keyed]].between(_ARG, _ARG))
+            delete = delete.where(rows.c[table.primary[table.width * keyed]].between(ARG, ARG))
         return delete
 
-    def _end(self, table: Table, live: bool) -> sa.UpdateBase:
+    def build_end(self, table: Table, live: bool) -> sa.UpdateBase:
         """An update, spelled as an insert in which each row collides with the version to end.
 
         From 3.46, SQLite may answer `UPDATE ... FROM` by scanning the table. Here it has no join to
@@ -321,14 +351,8 @@ class Statements:
         """
         rows, given = self.described(table), _rows(table.width + 1).cte("given", nesting=True)
         held = rows.alias("held")
-        lower, upper = held.c["_lower"], held.c["_upper"]
-        version = sa.select(lower).where(self._same_key(table, held, given)).correlate(given)
-        if live:
-            hint = self._hint(table, table.index("_live"))
-            version = version.where(upper.is_(None)).with_hint(held, hint)
-        else:
-            nearest = self._nearest(table, given, _ARG)
-            version = version.where(lower == nearest, sa.or_(upper.is_(None), upper > _ARG))
+        version = sa.select(held.c["_lower"]).where(self.same_key(table, held, given))
+        version = self.only_ending(table, version.correlate(given), held, given, live)
         *key, new_upper = given.c
         # Without a WHERE, SQLite would read ON CONFLICT as the start of a join's condition.
         ends = sa.select(*key, version.scalar_subquery(), new_upper).where(sa.true())

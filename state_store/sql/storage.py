@@ -4,11 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from sqlalchemy import Engine
 
-from state_store.errors import BackendError, NotMigratedError, SchemaMismatchError
+from state_store.errors import (
+    BackendError,
+    ConfigurationError,
+    NotMigratedError,
+    SchemaMismatchError,
+)
 from state_store.options import BatchBounds
 from state_store.sql import ddl
 from state_store.sql.dialect import namespaces_in
@@ -23,8 +28,10 @@ from state_store.storage import (
     Storage,
     StoredRow,
     Table,
-    Worker,
 )
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncEngine
 
 
 class Driver(Protocol):
@@ -41,10 +48,10 @@ class Driver(Protocol):
         """The rows of each statement, all from one snapshot."""
         ...
 
-    def write(self, guard: Statement | None, statements: Sequence[Statement]) -> bool:
-        """Run them as one transaction, unless `guard`, which goes first, changes no row.
+    def write(self, replace_head: Statement | None, statements: Sequence[Statement]) -> bool:
+        """Run `replace_head` and, unless it changes no row, the statements, in one transaction.
 
-        Only a write without a guard may create the database.
+        Returns whether it committed. Only a write without `replace_head` may create the database.
         """
         ...
 
@@ -56,13 +63,14 @@ class Driver(Protocol):
         """A read-only SQLAlchemy engine on the same database, for the query tier."""
         ...
 
+    def async_engine(self) -> AsyncEngine:
+        """The same for asyncio. It must keep no idle connections, since nothing disposes of it."""
+        raise ConfigurationError(f"the {self.name} backend has no async engine; use store.engine")
+
     def size(self) -> int | None:
         return None
 
     def seeker(self, sql: Callable[[], str], table: Table) -> Seeker | None:
-        return None
-
-    def worker(self) -> Worker | None:
         return None
 
 
@@ -85,18 +93,18 @@ class SqlStorage(Storage):
 
     def commit(self, commit: Commit) -> bool:
         statements, writes = self.statements, commit.writes
-        guard = None
+        replace_head = None
         if commit.expected is None:
             head: list[Any] = [0, commit.revision, commit.head]
             writes = [Create(ddl.HEAD), Insert(ddl.HEAD, head), *writes]
         else:
-            guard = statements.guard(commit.expected, commit.revision, commit.head)
+            replace_head = statements.replace_head(commit.expected, commit.revision, commit.head)
         try:
             return self.driver.write(
-                guard, [s for write in writes for s in statements.write(write)]
+                replace_head, [s for write in writes for s in statements.write(write)]
             )
         except SchemaMismatchError:
-            if guard is None and self._exists():
+            if replace_head is None and self._exists():
                 return False  # another handle made the store first
             raise
 
@@ -122,9 +130,6 @@ class SqlStorage(Storage):
         sql = self.statements.dialect.list_tables
         tables = self.driver.read([Statement(sql)])[0] if sql else []
         return namespaces_in(row[0] for row in tables)
-
-    def worker(self) -> Worker | None:
-        return self.driver.worker()
 
     def _exists(self) -> bool:
         try:

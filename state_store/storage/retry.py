@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 import time
+from threading import Event
 
 
 class Backoff:
@@ -20,11 +21,13 @@ class Backoff:
     def remaining(self) -> float:
         return self._deadline - time.monotonic()
 
-    def wait(self) -> bool:
-        """Sleep before the next attempt, or return False if no time would be left for one."""
+    def wait(self, stop: Event | None = None) -> bool:
+        """Sleep before the next attempt. Return False if time is too short, or `stop` gets set."""
         pause = random.uniform(self._pause / 2, self._pause)
-        if pause >= self.remaining:
+        if 2 * pause >= self.remaining:  # the attempt needs some time too
             return False
-        time.sleep(pause)
         self._pause = min(2 * self._pause, self._longest)
+        if stop:
+            return not stop.wait(pause)
+        time.sleep(pause)
         return True

@@ -15,19 +15,19 @@ __all__ = ["open_storage"]
 
 def open_storage(url: str, options: Options) -> Storage:
     """Raises `ConfigurationError` for a bad URL, token or client, or for a missing extra."""
-    return LibsqlStorage(LibsqlDriver(*_reach(url, options), options), options.namespace)
+    return LibsqlStorage(LibsqlDriver(*_transport(url, options), options), options.namespace)
 
 
-def _reach(url: str, options: Options) -> tuple[Transport, Address]:
+def _transport(url: str, options: Options) -> tuple[Transport, Address]:
     # Each transport needs an extra of its own, so only the one in use is imported.
     if options.client is not None:
-        from state_store_sqlite.libsql.client import Borrowed
+        from state_store_sqlite.libsql.client import BorrowedClient
 
         if url.strip().partition("://")[2] or options.auth_token:
             raise ConfigurationError(
                 'a client has its own address and token; use connect("libsql://", client=...)'
             )
-        return Borrowed(options.client), Address("the client's database", None)
+        return BorrowedClient(options.client), Address("the client's database", None)
     address = parse(url, options.auth_token)
     if address.websocket:
         from state_store_sqlite.libsql.client import WebSocket

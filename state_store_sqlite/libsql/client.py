@@ -53,7 +53,7 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-class Borrowed:
+class BorrowedClient:
     """The caller's own client, blocking or async. It stays open."""
 
     def __init__(self, client: Any) -> None:
@@ -101,13 +101,13 @@ class WebSocket:
     """A client of our own. Its thread is a daemon, so it never holds up the exit."""
 
     def __init__(self, address: Address) -> None:
-        self._line = _Line(address)
-        self._end = weakref.finalize(self, self._line.end)
+        self._client_thread = _ClientThread(address)
+        self._end = weakref.finalize(self, self._client_thread.end)
 
     def batch(self, steps: Sequence[Step], write: bool, timeout: float) -> list[Result]:
-        work = self._line.batch(steps, timeout)
+        work = self._client_thread.batch(steps, timeout)
         try:
-            future = asyncio.run_coroutine_threadsafe(work, self._line.loop)
+            future = asyncio.run_coroutine_threadsafe(work, self._client_thread.loop)
         except RuntimeError:
             work.close()
             raise RequestError("refused", "it has been closed") from None
@@ -117,7 +117,7 @@ class WebSocket:
         self._end()
 
 
-class _Line:
+class _ClientThread:
     """An event loop on a thread, and the client that lives on it."""
 
     def __init__(self, address: Address) -> None:
@@ -138,7 +138,7 @@ class _Line:
         if (await asyncio.wait([call], timeout=timeout))[0]:
             return call.result()
         if self._client is client:
-            await self._hang_up()
+            await self._disconnect()
         raise TimeoutError
 
     def end(self) -> None:
@@ -149,11 +149,11 @@ class _Line:
     def _run(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
             runner.run(self._ended.wait())
-            runner.run(self._hang_up())
+            runner.run(self._disconnect())
 
-    async def _hang_up(self) -> None:
+    async def _disconnect(self) -> None:
         client, self._client = self._client, None
-        # A silent server never answers the goodbye. Asked again, the client does not wait for it.
+        # A silent server never confirms the close. A second `close` does not wait for it.
         for _ in range(2):
             with suppress(Exception):
                 if client is not None and not client.closed:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import random
-import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import chain, islice
+from typing import TYPE_CHECKING
 
 from sqlalchemy import Engine
 
@@ -15,6 +14,7 @@ from state_store.options import BatchBounds, Options
 from state_store.sql.statements import Statement
 from state_store.sql.storage import Driver
 from state_store.storage import StoredRow
+from state_store.storage.retry import Backoff
 from state_store_sqlite.dialect import known_error
 from state_store_sqlite.libsql.address import Address
 from state_store_sqlite.libsql.freshness import Freshness
@@ -22,12 +22,12 @@ from state_store_sqlite.libsql.statements import stale
 from state_store_sqlite.libsql.steps import from_signs, steps_of, with_signs, without_rows
 from state_store_sqlite.libsql.transport import RequestError, Result, Step, Transport, busy
 
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncEngine
+
 BOUNDS = BatchBounds(statements=100, bytes=512 * 2**10, rows_per_statement=256)
 
 _ATTEMPTS = 4
-_FIRST_PAUSE_SECONDS = 0.05
-_BUSY_SECONDS = 0.005
-_LONGEST_PAUSE_SECONDS = 0.25
 _MAX_QUOTED = 300
 
 
@@ -54,15 +54,15 @@ class LibsqlDriver(Driver):
         results = iter(self._read(list(chain.from_iterable(groups))))
         return [[row for it in islice(results, len(group)) for row in it.rows] for group in groups]
 
-    def write(self, guard: Statement | None, statements: Sequence[Statement]) -> bool:
-        groups = self._steps([guard, *statements] if guard else statements)
+    def write(self, replace_head: Statement | None, statements: Sequence[Statement]) -> bool:
+        groups = self._steps([replace_head, *statements] if replace_head else statements)
         try:
             self._send(list(chain.from_iterable(groups)), write=True)
             self._wrote = True
             return True
         except RequestError as error:
             self._wrote |= "already exists" in str(error)
-            if guard and stale(str(error)):
+            if replace_head and stale(str(error)):
                 return False
             failure = self._translate(error, write=True)
         raise failure
@@ -74,6 +74,11 @@ class LibsqlDriver(Driver):
         from state_store_sqlite.libsql.engine import remote_engine  # only the query tier needs it
 
         return remote_engine(self._select)
+
+    def async_engine(self) -> AsyncEngine:
+        from state_store_sqlite.libsql.engine import remote_async_engine
+
+        return remote_async_engine(self._select)
 
     def close(self) -> None:
         self._closed = True
@@ -115,31 +120,31 @@ class LibsqlDriver(Driver):
 
     def _send(self, steps: list[Step], write: bool = False) -> list[Result]:
         """Try again, within the timeout, for as long as that cannot apply anything twice."""
-        began, failures = time.monotonic(), 0
-        deadline = began + self._timeout
+        failures = 0
+        after_failure = Backoff(self._timeout, 0.07, 0.28)
+        while_behind = Backoff(self._timeout, 0.005, 0.25)
+        while_busy = Backoff(self._timeout, 0.004, 0.004)
         while True:
             if self._closed:
                 raise ClosedError("this handle is closed; connect again")
             try:
-                return self._transport.batch(steps, write, deadline - time.monotonic())
+                return self._transport.batch(steps, write, after_failure.remaining)
             except RequestError as error:
                 if not write and self._wrote and self.freshness.lacks_store(str(error)):
-                    # It was dropped, and then this fails too, or the replica has yet to get it.
+                    # If the store was dropped, the primary fails too. If not, the replica lags.
                     self._send([self.freshness.ask_primary()], write=True)
                     error = RequestError("behind", "it has no store yet")
                 if error.cause == "behind":
-                    waited = time.monotonic() - began
-                    pause = min(_BUSY_SECONDS + waited / 4, _LONGEST_PAUSE_SECONDS)
+                    backoff = while_behind
                 elif error.cause == "refused" and busy(str(error)):
-                    pause = random.uniform(0, _BUSY_SECONDS)
+                    backoff = while_busy
                 elif error.cause in ("unsent", "expired") or (error.cause == "lost" and not write):
-                    pause = _FIRST_PAUSE_SECONDS * 2**failures
+                    backoff = after_failure
                     failures += 1
                 else:
                     raise
-                if failures == _ATTEMPTS or time.monotonic() + 2 * pause > deadline:
+                if failures == _ATTEMPTS or not backoff.wait():
                     raise error
-            time.sleep(pause)
 
     def _translate(self, error: RequestError, write: bool) -> Exception:
         place, token, said = self._address.url, self._address.token, str(error)

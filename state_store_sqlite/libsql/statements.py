@@ -11,40 +11,39 @@ from typing import Any
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from state_store.sql import ddl
-from state_store.sql.statements import Statement, Statements, given_rows
+from state_store.sql import ddl, versions
+from state_store.sql.statements import ARG, Statement, Statements, given_rows, remaining_order
 from state_store.storage import Query, Scan, Table
 
-_ARG: sa.ColumnElement[Any] = sa.literal_column("?")
 #: A field may be called `rowid`, but none starts with an underscore.
 ROWID = "_rowid_"
 
 
 def stale(message: str) -> bool:
-    """Whether an error is the guard's, which found another revision."""
+    """Whether an error comes from `replace_head` finding another revision."""
     return "NOT NULL constraint failed" in message and "__head.revision" in message
 
 
 class LibsqlStatements(Statements):
     """Runs on every libSQL server, and on tables that the local backend made."""
 
-    def guard(self, expected: int, revision: int, head: str) -> Statement:
+    def replace_head(self, expected: int, revision: int, head: str) -> Statement:
         """A batch stops only at an error, so this one writes a forbidden null if it is stale."""
-        return Statement(self._sql(self._failing_guard), (expected, revision, head))
+        return Statement(self.sql(self.build_replace_head), (expected, revision, head))
 
     def query(self, query: Query) -> Statement:
         if isinstance(query, Scan) and len(query.after) > 1:
             return self._resume(query)
         return super().query(query)
 
-    def _failing_guard(self) -> sa.Update:
+    def build_replace_head(self) -> sa.Update:
         head = self.described(ddl.HEAD)
-        revision = sa.case((head.c.revision == _ARG, _ARG))
-        return sa.update(head).values(revision=revision, head=_ARG)
+        revision = sa.case((head.c.revision == ARG, ARG))
+        return sa.update(head).values(revision=revision, head=ARG)
 
     def _resume(self, scan: Scan) -> Statement:
         """The rows after (a, b) are those with that a and a later b, and those with a later a."""
-        order = (scan.index.columns if scan.index else scan.table.primary)[len(scan.equal) :]
+        order = remaining_order(scan)
         wanted = scan.columns or tuple(column.name for column in scan.table.columns)
         columns = tuple(dict.fromkeys(wanted + order))
         parts, args = [], list[Any]()
@@ -53,7 +52,7 @@ class LibsqlStatements(Statements):
             statement = self.query(replace(part, first=None, last=None) if n else part)
             parts.append(f"SELECT * FROM ({statement.sql})")
             args += statement.args
-        # The far bound, which only the first part has.
+        # Only the first part stops at the bound where the scan ends, so the whole repeats it.
         where, bound = "", scan.first if scan.reverse else scan.last
         if bound is not None:
             far = self.query(bound) if isinstance(bound, Scan) else Statement("?", [bound])
@@ -67,32 +66,26 @@ class LibsqlStatements(Statements):
 
 
 class RowidStatements(LibsqlStatements):
-    """Finds the rows to change with a join, whose order is ours, and changes them by rowid."""
+    """Finds the rows to change with a join in a fixed order, and changes them by rowid."""
 
-    def _trim(self, table: Table) -> sa.Delete:
-        return self._delete(table, self._ended(table))
+    def build_trim(self, table: Table) -> sa.Delete:
+        return self._delete(table, versions.ended(self.described(table), ARG))
 
-    def _erase(self, table: Table, keyed: bool, spanned: bool) -> sa.Delete:
+    def build_erase(self, table: Table, keyed: bool, spanned: bool) -> sa.Delete:
         if not keyed:
-            return super()._erase(table, keyed, spanned)
+            return super().build_erase(table, keyed, spanned)
         if not spanned:
             return self._delete(table)
         height = self.described(table).c[table.primary[table.width]]
-        return self._delete(table, height >= _ARG, height <= _ARG)
+        return self._delete(table, height >= ARG, height <= ARG)
 
-    def _end(self, table: Table, live: bool) -> sa.Update:
+    def build_end(self, table: Table, live: bool) -> sa.Update:
         rows, given = self.described(table), given_rows(table.width + 1)
-        upper = rows.c["_upper"]
         found = self._found(table, given).add_columns(given.c[table.width].label("upper"))
-        if live:
-            hint = self._hint(table, table.index("_live"))
-            found = found.where(upper.is_(None)).with_hint(rows, hint)
-        else:
-            nearest = self._nearest(table, given, _ARG)
-            found = found.where(rows.c["_lower"] == nearest, sa.or_(upper.is_(None), upper > _ARG))
+        found = self.only_ending(table, found, rows, given, live)
         # DISTINCT stops SQLite merging the two joins, which makes it scan the table for each key.
         ending = found.distinct().subquery("ending")
-        return sa.update(rows).values({upper: ending.c.upper}).where(_rowid(rows) == ending.c.id)
+        return sa.update(rows).values(_upper=ending.c.upper).where(_rowid(rows) == ending.c.id)
 
     def _delete(self, table: Table, *conditions: sa.ColumnElement[bool]) -> sa.Delete:
         rows = self.described(table)
@@ -101,7 +94,7 @@ class RowidStatements(LibsqlStatements):
 
     def _found(self, table: Table, given: sa.Subquery) -> sa.Select[Any]:
         rows = self.described(table)
-        joined = given.join(rows, self._same_key(table, rows, given))
+        joined = given.join(rows, self.same_key(table, rows, given))
         return sa.select(_rowid(rows).label("id")).select_from(joined).correlate(None)
 
 

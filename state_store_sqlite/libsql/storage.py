@@ -11,6 +11,7 @@ from operator import length_hint
 from msgspec.structs import replace
 
 from state_store.errors import BackendError, CommitTooLargeError, show
+from state_store.sql.statements import remaining_order
 from state_store.sql.storage import SqlStorage
 from state_store.storage import (
     Commit,
@@ -122,5 +123,5 @@ def _check_row_sizes(write: Insert | Upsert) -> None:
 def _divisible(query: Query) -> bool:
     if not isinstance(query, Scan):
         return len(query.keys) > 1
-    order = (query.index.columns if query.index else query.table.primary)[len(query.equal) :]
+    order = remaining_order(query)
     return query.limit > 1 and set(order) <= set(query.columns or order)

@@ -1,7 +1,7 @@
-"""One connection, on which no wait is endless.
+"""Connections that give up on a server that has gone silent.
 
-It drives libpq's pipeline itself: psycopg's cursors cost more than the queries that they carry.
-`benchmarks/postgres_pipeline.py` measures both.
+The blocking one drives libpq's pipeline itself, because psycopg's cursors cost more than the
+queries that they carry. `benchmarks/postgres_pipeline.py` measures both.
 
 A pooler such as PgBouncer may run each transaction in another server session, which other programs
 use too. So a setting lasts for one transaction and no statement is prepared, unless the server has
@@ -10,6 +10,7 @@ shown that the session belongs to this connection alone.
 
 from __future__ import annotations
 
+import math
 import os
 import selectors
 import time
@@ -23,7 +24,7 @@ from psycopg.abc import PQGen
 from psycopg.adapt import Transformer
 from psycopg.errors import error_from_result
 from psycopg.pq import ExecStatus, Format, PipelineStatus, TransactionStatus
-from psycopg.pq.abc import PGresult
+from psycopg.pq.abc import PGconn, PGresult
 
 from state_store.storage import StoredRow
 from state_store_postgres.forms import Command
@@ -36,7 +37,7 @@ _READ, _EITHER = selectors.EVENT_READ, selectors.EVENT_READ | selectors.EVENT_WR
 _BINARY, _FAILED, _DONE = Format.BINARY, ExecStatus.FATAL_ERROR, ExecStatus.COMMAND_OK
 
 _BEGIN_READ = Command("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-# Under this level, a guard that waited for the lock sees the revision that its rival left.
+# Under this level, a `replace_head` that waited for the lock sees the other writer's revision.
 _BEGIN_WRITE = Command("BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE")
 COMMIT = Command("COMMIT")
 # A session with these settings needs no `_BEGIN_READ`.
@@ -51,14 +52,14 @@ _DURABLE = (
 )
 
 
-class Link(psycopg.Connection[Any]):
-    """Its methods raise psycopg's errors. After one, `closed` tells whether the line was lost."""
+class Connection(psycopg.Connection[Any]):
+    """Its methods raise psycopg's errors. After one, `closed` tells whether it was lost."""
 
-    def set_up(self, patience: float) -> None:
+    def set_up(self, max_silence: float) -> None:
         """From now on, give the connection up after that many seconds of silence."""
-        _LINKS.add(self)
+        _CONNECTIONS.add(self)
         self._process = os.getpid()
-        self._patience = patience
+        self._max_silence = max_silence
         self._names: dict[str, bytes] = {}
         self._rows = Transformer(self)
         self._socket = self.pgconn.socket
@@ -180,21 +181,7 @@ class Link(psycopg.Connection[Any]):
 
     def wait(self, gen: PQGen[T], *args: Any, **keywords: Any) -> T:
         """Bounds psycopg's own waits, which are those of the SQLAlchemy engine."""
-        return super().wait(self._bounded(gen), *args, **keywords)
-
-    def _bounded(self, steps: PQGen[T]) -> PQGen[T]:
-        heard = time.monotonic()
-        try:
-            wanted = next(steps)
-            while True:
-                if ready := (yield wanted):
-                    heard = time.monotonic()
-                elif time.monotonic() - heard > self._patience:
-                    raise self._give_up()
-                wanted = steps.send(ready)
-        except StopIteration as end:
-            result: T = end.value
-            return result
+        return super().wait(_bounded(gen, self.pgconn, self._max_silence), *args, **keywords)
 
     def _load(self, result: PGresult) -> list[StoredRow]:
         self._rows.set_pgresult(result)
@@ -218,16 +205,48 @@ class Link(psycopg.Connection[Any]):
         selector = self._selector
         if events != _READ:
             selector.modify(self._socket, events)
-        ready = selector.select(self._patience)
+        ready = selector.select(self._max_silence)
         if events != _READ:
             selector.modify(self._socket, _READ)
         if not ready:
-            raise self._give_up()
+            raise _give_up(self.pgconn)
         self.pgconn.consume_input()
 
-    def _give_up(self) -> psycopg.Error:
-        self.pgconn.finish()
-        return psycopg.OperationalError("the server did not answer within the timeout")
+
+class AsyncConnection(psycopg.AsyncConnection[Any]):
+    """A connection of the async engine. It sets nothing for the session, so a pooler is safe."""
+
+    owns_session = False
+    _max_silence = math.inf
+
+    def set_up(self, max_silence: float) -> None:
+        _CONNECTIONS.add(self)
+        self._max_silence = max_silence
+        self.prepare_threshold = None
+
+    async def wait(self, gen: PQGen[T], *args: Any, **keywords: Any) -> T:
+        return await super().wait(_bounded(gen, self.pgconn, self._max_silence), *args, **keywords)
+
+
+def _bounded(steps: PQGen[T], pgconn: PGconn, max_silence: float) -> PQGen[T]:
+    """One of psycopg's operations, which fails once the server has been silent for too long."""
+    heard = time.monotonic()
+    try:
+        wanted = next(steps)
+        while True:
+            if ready := (yield wanted):
+                heard = time.monotonic()
+            elif time.monotonic() - heard > max_silence:
+                raise _give_up(pgconn)
+            wanted = steps.send(ready)
+    except StopIteration as end:
+        result: T = end.value
+        return result
+
+
+def _give_up(pgconn: PGconn) -> psycopg.Error:
+    pgconn.finish()
+    return psycopg.OperationalError("the server did not answer within the timeout")
 
 
 def _set(scope: str, settings: Mapping[str, str]) -> list[Command]:
@@ -239,15 +258,15 @@ def _name(sql: str) -> bytes:
     return sha256(sql.encode()).hexdigest()[:32].encode()
 
 
-_LINKS: weakref.WeakSet[Link] = weakref.WeakSet()
+_CONNECTIONS: weakref.WeakSet[Connection | AsyncConnection] = weakref.WeakSet()
 
 
 def _leave_sockets_to_parent() -> None:
     """Whatever a forked child sent on an inherited socket would reach its parent's session."""
     nowhere = os.open(os.devnull, os.O_RDWR)
-    for link in _LINKS:
-        if not link.closed:
-            os.dup2(nowhere, link.pgconn.socket)
+    for connection in _CONNECTIONS:
+        if not connection.closed:
+            os.dup2(nowhere, connection.pgconn.socket)
     os.close(nowhere)
 
 

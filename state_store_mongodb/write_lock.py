@@ -1,14 +1,13 @@
-"""A queue in which a store's writers take turns.
+"""A lock that a store's writers get in the order in which they asked for it.
 
 MongoDB has no lock to wait for: of two transactions that write one document, the later fails. So
-a busy writer would starve the rest, and a dead one would hold its rows for a minute. The queue
-cures both. It guards nothing: the head's revision does.
+a busy writer would starve the rest, and a dead one would hold its rows for a minute. This lock, a
+queue of leases, cures both. Commits are correct without it, since each checks the head's revision.
 """
 
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -17,6 +16,7 @@ from pymongo import WriteConcern
 from pymongo.errors import OperationFailure, PyMongoError
 
 from state_store.errors import BackendError
+from state_store.storage.retry import Backoff
 from state_store_mongodb.cluster import Cluster
 from state_store_mongodb.documents import LEDGER, Document
 
@@ -25,13 +25,13 @@ LEASE = timedelta(seconds=5)
 _RENEW_SECONDS = 1.0
 
 
-class Turns:
+class WriteLock:
     def __init__(self, cluster: Cluster, namespace: str) -> None:
         self._cluster = cluster
-        # A place that a failover loses is only a turn lost, so nothing waits for a majority.
+        # If a failover loses a place in the queue, its writer only waits longer, so w=1 will do.
         self._ledger = cluster.database.get_collection(LEDGER, write_concern=WriteConcern(w=1))
         self._queue: Document = {"_id": f"turns:{namespace}"}
-        #: Every transaction of this handle runs here, so each ends any that was cut off before.
+        #: All the handle's transactions use this session, so a new one aborts one left open.
         self.session = cluster.client.start_session()
         self._me = self.session.session_id["id"]
         self._lock = threading.RLock()
@@ -47,8 +47,8 @@ class Turns:
         self._ledger.delete_one(self._queue)
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
-        """Wait for those who came first. A thread that has the turn may enter again."""
+    def held(self) -> Iterator[None]:
+        """Wait for the writers that came first. A thread that holds the lock may enter again."""
         with self._lock:
             if self._held:
                 yield
@@ -72,19 +72,17 @@ class Turns:
 
     def _wait(self) -> None:
         cluster = self._cluster
-        deadline, pause = time.monotonic() + cluster.timeout, 0.002
-        while not cluster.patiently(self._is_first):
-            if time.monotonic() > deadline:
+        backoff = Backoff(cluster.timeout, longest=0.05)
+        while not cluster.retrying(self._is_first):
+            if not backoff.wait():
                 self._leave()
                 raise BackendError(
                     f"another writer held the store for {cluster.timeout:g} s; try again",
                     retryable=True,
                 )
-            time.sleep(pause)
-            pause = min(1.5 * pause, 0.05)
 
     def _is_first(self) -> bool:
-        queue = self._attend()
+        queue = self._join()
         if queue is None:
             return True  # there is no store, as the caller is about to find
         for writer in queue["writers"]:
@@ -95,7 +93,7 @@ class Turns:
             self._evict(writer)
         return True
 
-    def _attend(self) -> Document | None:
+    def _join(self) -> Document | None:
         """Join the queue or renew a place in it, by the server's clock. Returns the queue."""
         me = {"id": self._me, "seen": "$$NOW"}
         mine = {"$cond": [{"$eq": ["$$this.id", self._me]}, me, "$$this"]}

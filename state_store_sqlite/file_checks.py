@@ -1,4 +1,4 @@
-"""The faults of a database's files that SQLite passes over in silence."""
+"""Checks for a database file that was moved, replaced or cut short, which SQLite misses."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from pathlib import Path
 from state_store.errors import BackendError
 
 
-class Files:
+class FileChecks:
     """The files that one connection has open: the database, its log and the log's index."""
 
     def __init__(self, path: Path) -> None:

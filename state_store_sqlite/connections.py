@@ -7,24 +7,25 @@ opens others when it next needs them.
 
 from __future__ import annotations
 
+import math
 import os
 import sqlite3
 import threading
-import time
 import weakref
 from collections.abc import Callable
 
-from state_store_sqlite.files import Files
+from state_store.storage.retry import Backoff
+from state_store_sqlite.file_checks import FileChecks
 
 _opening = threading.RLock()
-_links: weakref.WeakSet[Link] = weakref.WeakSet()
+_connections: weakref.WeakSet[Connection] = weakref.WeakSet()
 
 
-class Link:
-    """A connection, and the lock that is held to use it or close it."""
+class Connection:
+    """A `sqlite3` connection, and the lock that is held to use it or close it."""
 
-    #: Set by a user that has read from the connection, which is what opens them.
-    files: Files
+    #: The driver sets this after the first read, because SQLite opens the files only then.
+    files: FileChecks
     #: The version of the schema when this connection last began to write.
     schema_version: int | None = None
 
@@ -36,44 +37,48 @@ class Link:
         self.querying_thread: int | None = None
         self.interrupted = False
         with _opening:
-            self.connection = connect()
-            self.cursor = self.connection.cursor()
+            self.raw = connect()
+            self.cursor = self.raw.cursor()
             self.closed = False
-            _links.add(self)
+            _connections.add(self)
 
     def interrupt(self) -> None:
-        """Stop users' SQL for good. SQLite forgets an interrupt just before a statement starts."""
+        """Stop the running query and refuse later ones.
+
+        It repeats, because SQLite forgets an interrupt that comes just before a statement starts.
+        """
         self.interrupted = True
+        backoff = Backoff(math.inf, 0.001, 0.001)
         while (thread := self.querying_thread) is not None:
-            self.connection.interrupt()
+            self.raw.interrupt()
             if thread == threading.get_ident():
                 return
-            time.sleep(0.001)
+            backoff.wait()
 
     def close(self) -> None:
         with self.lock:
             if not self.closed:
                 self.closed = True
-                # A signal handler may be here in the middle of a query, which then closes it.
+                # If a signal handler calls this during a query, the query closes it as it ends.
                 if self.querying_thread is None:
-                    self.connection.close()
+                    self.raw.close()
 
     __del__ = close
 
 
-def close_links(owner: object) -> None:
+def close_connections(owner: object) -> None:
     """Close one owner's connections, without waiting for its users' SQL to finish."""
     with _opening:
-        links = [link for link in _links if link.owner is owner]
-    for link in links:
-        link.interrupt()
-        link.close()
+        connections = [connection for connection in _connections if connection.owner is owner]
+    for connection in connections:
+        connection.interrupt()
+        connection.close()
 
 
 def _before_fork() -> None:
     _opening.acquire()
-    for link in list(_links):
-        link.close()
+    for connection in list(_connections):
+        connection.close()
 
 
 if hasattr(os, "register_at_fork"):
