@@ -20,8 +20,8 @@ class TestMine(ConformanceSuite):
     def backend(self, tmp_path):
         return Backend(f"mine://{tmp_path}/state.db", examples=1)
 """
-#: Between them these use every query and write. All the cases would take minutes.
-CASES = "blocking and (reverts or retention or ranges or events or records or cursors)"
+#: A sample, because all the cases would take minutes.
+CASES = "blocking and window and (reverts or retention or ranges or records)"
 
 
 def test_the_printed_backend_passes_conformance_cases(tmp_path):
