@@ -9,10 +9,9 @@ from typing import Any, TypeAlias
 
 from state_store.errors import InvalidValueError, show
 from state_store.fields.types import EPOCH, INT, STR, bounded, encode_as
-from state_store.hashes import HEX_NUMBER, hash_key, load_hash, store_hash, to_hash, with_digits
+from state_store.hashes import HEX_NUMBER, hash_key, to_hash
 from state_store.limits import MAX_HEIGHT, MAX_KEY_BYTES, MAX_VALUE_BYTES
 from state_store.schema.declarations import Entity, Event
-from state_store.storage import StoredRow
 
 #: A height, a hash or an aware time.
 BlockRef: TypeAlias = int | str | bytes | datetime
@@ -164,24 +163,20 @@ def _timestamp(value: Any) -> int:
     return seconds
 
 
-def store_block(block: Block) -> StoredRow:
-    text = block.hash
-    key = text and hash_key(text)
-    digits = len(text) - 2 if text and key != text else None
-    parent, microsecond = store_hash(block.parent_hash), block.microsecond or None
-    return block.number, store_hash(key), block.timestamp, parent, microsecond, digits
+def check_span(first: object, last: object) -> tuple[int, int]:
+    low, high = to_height(first, "a range's first"), to_height(last, "a range's last")
+    if low > high:
+        raise InvalidValueError(f"a range cannot run from block {low} down to {high}")
+    return low, high
 
 
-def load_block(row: StoredRow) -> Block:
-    number, key, timestamp, parent, microsecond, digits = row
-    text = key and load_hash(key)
-    block = object.__new__(Block)
-    block.__dict__.update(
-        number=number,
-        hash=with_digits(text, digits) if text and digits else text,
-        timestamp=timestamp,
-        parent_hash=parent and load_hash(parent),
-    )
-    if microsecond:
-        block.__dict__["microsecond"] = microsecond
+def check_block(block: object) -> Block:
+    if not isinstance(block, Block):
+        raise InvalidValueError(f"expected a Block, not {show(block)}")
     return block
+
+
+def check_cursor(cursor: object) -> Cursor:
+    if not isinstance(cursor, Cursor):
+        raise InvalidValueError(f"expected a Cursor, not {show(cursor)}")
+    return cursor

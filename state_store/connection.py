@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 
 from state_store.errors import ConfigurationError, NotMigratedError, show
-from state_store.options import Options, Settings
+from state_store.options import OpenStorage, Options, Settings
 from state_store.schema.catalog import by_name
 from state_store.schema.declarations import Row
 from state_store.session import Session
-from state_store.storage import OpenStorage, Storage
+from state_store.storage import Storage
 
 _SCHEME = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]+):/")
 #: The most namespaces that an error names.
@@ -20,8 +21,12 @@ _NAMED = 20
 
 
 def open_session(
-    url: str | os.PathLike[str], entities: Iterable[type[Row]] | None, settings: Settings
+    url: str | os.PathLike[str],
+    entities: Iterable[type[Row]] | None,
+    settings: Settings,
+    most_statements: int | None = None,
 ) -> Session:
+    """`most_statements` lowers the backend's own batch bounds, if the caller has set none."""
     if unknown := sorted(settings.keys() - Settings.__annotations__.keys()):
         raise ConfigurationError(
             f"there is no setting {unknown[0]}; there are {', '.join(Settings.__annotations__)}"
@@ -32,6 +37,8 @@ def open_session(
     declared = None if entities is None else by_name(entities)
     scheme = _SCHEME.match(url)
     storage = _backend(scheme[1].lower() if scheme else "sqlite")(url, options)
+    if most_statements and not options.batch and storage.batch.statements > most_statements:
+        options = replace(options, batch=replace(storage.batch, statements=most_statements))
     try:
         try:
             return Session(storage, declared, options)

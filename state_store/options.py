@@ -5,33 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from typing_extensions import TypedDict
 
 from state_store.errors import ConfigurationError, show
 from state_store.limits import MAX_HEIGHT
-
-if TYPE_CHECKING:
-    from state_store.storage import Storage
+from state_store.storage import BatchBounds as BatchBounds
+from state_store.storage import Storage
 
 Retention: TypeAlias = int | Literal["revert-only"] | None
 
 _NAMESPACE = re.compile(r"[a-z0-9]+(_[a-z0-9]+)*")
-
-
-@dataclass(frozen=True, kw_only=True)
-class BatchBounds:
-    """How much a stream of blocks puts in one commit. The defaults suit a local database."""
-
-    statements: int = 1000
-    bytes: int = 64 * 2**20
-    rows_per_statement: int = 256
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if type(value) is not int or value < 1:
-                raise ConfigurationError(f"batch {name} must be above 0, not {show(value)}")
 
 
 class Settings(TypedDict, total=False):
@@ -102,6 +87,10 @@ class Options:
     def kept_depth(self) -> int | None:
         """How far below the tip `prune` keeps versions, or None for all the way."""
         return self.finality_depth if self.retention == "revert-only" else self.retention
+
+
+#: What a backend registers for its URLs' scheme.
+OpenStorage: TypeAlias = Callable[[str, Options], Storage]
 
 
 def _check_height(name: str, value: Any) -> None:

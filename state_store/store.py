@@ -1,29 +1,35 @@
-"""The blocking handle. Each method hands over to the rule that it names."""
+"""The blocking handle. Each method hands over to the module that does its work."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
 from functools import partial
 from os import PathLike
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
-from state_store.blocks import Block, BlockRef, Cursor, Mutation, Revert, Update, load_block
+from state_store.blocks import Block, BlockRef, Cursor, Mutation, Revert, Update, check_block
 from state_store.bookkeeping import chain, coverage, cursors
+from state_store.bookkeeping.block_records import load_block
+from state_store.bookkeeping.bundles import bundles_of
+from state_store.bookkeeping.reader import Reader
 from state_store.connection import open_session
 from state_store.handlers import loop
-from state_store.handlers.loop import BLOCKING, finish
+from state_store.handlers.rewind import rewind
+from state_store.handlers.runner import BLOCKING, BlockingContext, finish
 from state_store.handlers.state import BlockState
-from state_store.maintenance import copying, migration, prune
+from state_store.maintenance import copying, migration
+from state_store.maintenance.compact import compact
+from state_store.maintenance.prune import prune
 from state_store.maintenance.summary import summary
 from state_store.maintenance.verify import verify
 from state_store.options import Settings
-from state_store.reads import by_key, history, listing, references
+from state_store.reads import by_key, events, history, listing, references, series
 from state_store.reads.by_key import CURRENT
 from state_store.reads.feed import Subscription
-from state_store.reads.history import started
+from state_store.reads.listing import flatten
 from state_store.results import (
     Bundle,
     Capabilities,
@@ -40,12 +46,12 @@ from state_store.results import (
 )
 from state_store.schema.declarations import E, Entity, Event, R, Record, Row, S, Series, Tables, V
 from state_store.session import Session
-from state_store.storage import Scan, pages
+from state_store.storage import Erase, Scan
 from state_store.storage.layout import BLOCKS
 from state_store.view import View
-from state_store.writes import encoding, records, revert
+from state_store.writes import operations, records
+from state_store.writes.committer import Committer
 from state_store.writes.queue import CAPACITY, Writer
-from state_store.writes.stream import settle, take_turn
 
 if TYPE_CHECKING:
     import sqlalchemy as sa
@@ -64,15 +70,12 @@ class Store:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._runs = session.runs
-        self._scale = encoding.Scale(session)
+        self._streams = session.pending.streams
         self._tier: QueryTier | None = None
-        self._readers: dict[type[Row], Callable[[Any, Any], Any]] = {}
+        self._getters: dict[type[Row], Callable[[Any, Any], Any]] = {}
 
     def __repr__(self) -> str:
-        return (
-            f"<{type(self).__name__} on {self._session.storage.name}: {', '.join(self.entities)}>"
-        )
+        return f"<{type(self).__name__} on {self.capabilities.backend}: {', '.join(self.entities)}>"
 
     def __enter__(self) -> Self:
         return self
@@ -83,19 +86,20 @@ class Store:
     @property
     def entities(self) -> Mapping[str, type[Any]]:
         """This handle's tables, by name."""
-        return MappingProxyType(self._session.schema.declared)
+        return MappingProxyType(self._session.reader.catalog.declared)
 
     @property
     def capabilities(self) -> Capabilities:
         """What is in force on this handle."""
-        storage, options = self._session.storage, self._session.options
+        reader = self._session.reader
+        storage, options = reader.storage, reader.options
         return Capabilities(
             backend=storage.name,
             retention=options.retention,
             finality_depth=options.finality_depth,
             as_of=options.readable_depth != 0,
             durable=storage.durable,
-            sql=hasattr(self._session.backend, "statements"),
+            sql=hasattr(reader.backend, "statements"),
             read_only=options.read_only,
         )
 
@@ -105,36 +109,27 @@ class Store:
         Any other difference raises `SchemaMismatchError` and changes nothing. A store of an older
         format is upgraded first, which `progress` is told about.
         """
-        migration.migrate(self._settled(), progress)
+        migration.migrate(self._writing(), progress)
 
     def drop(self) -> None:
         """Remove this store, with every table and all history. Other namespaces stay."""
-        migration.drop(self._settled())
+        migration.drop(self._writing())
 
     def close(self) -> None:
         """Release the connections, once queued writes and finished blocks are committed."""
-        session = self._session
         try:
-            with ExitStack() as unfinished:
-                for close in [run.close for run in session.runs] + [
-                    it.close for it in session.writers
-                ]:
-                    unfinished.callback(close)
+            self._session.close()
         finally:
-            with session.lock:
-                if not session.closed:
-                    session.closed = True
-                    if self._tier:
-                        self._tier.engine.dispose()
-                    session.storage.close()
+            if self._tier and not self._session.lifetime.inherited:
+                self._tier.engine.dispose()
 
     def summary(self) -> Summary:
         """The tip, the cursors, and each stored table's floor, writes and coverage."""
-        return summary(self._settled())
+        return summary(self._reading())
 
     def verify(self, progress: Progress | None = None) -> list[str]:
         """Read the whole store, and describe the first 100 broken invariants, if there are any."""
-        return verify(self._settled(), progress)
+        return verify(self._reading(), progress)
 
     def copy_to(
         self,
@@ -150,7 +145,7 @@ class Store:
         `ConfigurationError` if there is a store at `url`.
         """
         with Store(open_session(url, [], settings)) as target:
-            copying.copy(self._settled(), target._session, start, progress)
+            copying.copy(self._reading(), target._session.committer, start, progress)
 
     # Writing blocks
 
@@ -161,14 +156,14 @@ class Store:
 
         Raises `BlockOrderError`, `ForkError` or `WriterConflictError`, and then writes nothing.
         """
-        revert.apply_block(take_turn(self._session), self._scale, block, mutations, cursor)
+        self._writing().apply_block(block, mutations, cursor)
 
     def apply_blocks(self, updates: Iterable[Update]) -> int:
         """Apply `(block, mutations)` or `(block, mutations, cursor)`, many to a commit.
 
         Returns the number applied. After an error, the whole blocks before it are committed.
         """
-        return finish(loop.apply_blocks(BLOCKING, take_turn(self._session), updates))
+        return finish(loop.apply_blocks(BLOCKING, self._session, updates))
 
     def process(
         self,
@@ -183,13 +178,11 @@ class Store:
         After an error, the whole blocks before it are committed. With `entities`, it backfills
         those tables from their consensus height, and ends at the tip.
         """
-        return finish(
-            loop.process_blocks(BLOCKING, take_turn(self._session), stream, handler, entities)
-        )
+        return finish(loop.process(BLOCKING, self._session, stream, handler, entities))
 
     def block(self, block: Block) -> AbstractContextManager[BlockState, None]:
         """The state during one block, which is committed on a clean exit."""
-        return loop.Stepped(loop.one_block(BLOCKING, self._session, block))
+        return BlockingContext(loop.one_block(BLOCKING, self._session, block))
 
     def revert_to(
         self, at: BlockRef, *, cursor: Cursor | None = None, dry_run: bool = False
@@ -198,14 +191,14 @@ class Store:
 
         Raises `BlockNotRetainedError` below a pruned floor, or `WriterConflictError`.
         """
-        return revert.revert_to(take_turn(self._session), at, cursor, dry_run)
+        return self._writing().revert(operations.undo(at, cursor), dry_run=dry_run)
 
     def rewind(self, hash_at: Callable[[int], str | bytes | None]) -> RevertReport:
         """Revert to the newest recorded block whose hash is `hash_at(height)`.
 
         `hash_at` gives None for a height that the chain lacks. Raises `ForkError` if none matches.
         """
-        return finish(loop.rewind(BLOCKING, take_turn(self._session), hash_at))
+        return finish(rewind(BLOCKING, self._session, hash_at))
 
     def write_range(
         self, first: int, last: int, updates: Iterable[Update], *, entities: Tables | None = None
@@ -221,50 +214,51 @@ class Store:
         self, block: Block, mutations: Iterable[Mutation] = (), *, entities: Tables | None = None
     ) -> None:
         """`write_range` for one height."""
-        height = encoding.begin(block).block.number
+        height = check_block(block).number
         self.write_range(height, height, [(block, mutations)], entities=entities)
 
     def record_blocks(self, blocks: Iterable[Block]) -> None:
         """Add or complete block records up to the tip, touching no rows. Raises `ForkError`."""
-        chain.record_blocks(self._in_turn(), blocks)
+        chain.record_blocks(self._writing().transactions, blocks)
 
     def writer(self, capacity: int = CAPACITY) -> Writer:
         """A queue of up to `capacity` writes, for `with`. Leaving it waits for them all."""
-        return Writer(self._settled(), capacity)
+        return Writer(self._writing(), self._session.pending, capacity)
 
     def prune(self, max_versions: int | None = None) -> PruneReport:
         """Raise the floors to what retention needs, and delete versions below them, in steps."""
-        return prune.prune(self._settled(), max_versions)
+        self._session.pending.before_read()
+        return prune(self._session.transactions, max_versions)
 
     # Cursors
 
     def read_cursor(self, key: str) -> str | None:
         """A cursor's value. Raises `StaleCursorError` if a revert went below its height."""
-        return cursors.read(self._settled(), key)
+        return cursors.read(self._reading(), key)
 
     def write_cursor(self, cursor: Cursor) -> None:
         """Write a cursor in a commit of its own."""
-        cursors.write(self._in_turn(), cursor)
+        cursors.write(self._writing().transactions, cursor)
 
     def clear_cursor(self, key: str) -> None:
         """Remove a cursor, if it is there."""
-        cursors.clear(self._in_turn(), key)
+        cursors.clear(self._writing().transactions, key)
 
     # Reading
 
     def tip(self) -> int | None:
         """The highest height processed."""
-        return self._settled().fresh().tail.tip
+        return self._reading().fresh().tip
 
     def get_current(self, entity: type[R], key: Any) -> R | None:
         """The newest stored row with this key, gaps or not."""
-        if self._runs:
-            settle(self._session)
+        if self._streams:
+            self._session.pending.before_read()
         try:
-            read = self._readers[entity]
+            get = self._getters[entity]
         except (KeyError, TypeError):
-            read = self._reader(entity)
-        row: R | None = read(key, CURRENT)
+            get = self._getter(entity)
+        row: R | None = get(key, CURRENT)
         return row
 
     def get_as_of(self, entity: type[R], key: Any, at: BlockRef) -> R | None:
@@ -273,23 +267,23 @@ class Store:
         Raises `NoSuchBlockError`, `BlockNotCoveredError` or `BlockNotRetainedError`. For a series,
         it is the newest kept sample at or before the time `at`.
         """
-        if self._runs:
-            settle(self._session)
+        if self._streams:
+            self._session.pending.before_read()
         try:
-            read = self._readers[entity]
+            get = self._getters[entity]
         except (KeyError, TypeError):
-            read = self._reader(entity)
-        row: R | None = read(key, at)
+            get = self._getter(entity)
+        row: R | None = get(key, at)
         return row
 
     def get_many(
         self, entity: type[R], keys: Iterable[Any], at: BlockRef | None = None
     ) -> list[R | None]:
         """`get_current` or `get_as_of` for each key, in order, from one snapshot."""
-        session = self._settled()
+        reader = self._reading()
         if at is None:
-            return by_key.get_many(session, session.codec(entity), keys, CURRENT)
-        return by_key.get_many(session, session.codec(entity, "entity", "event"), keys, at)
+            return by_key.get_many(reader, reader.codec(entity), keys, CURRENT)
+        return by_key.get_many(reader, reader.codec(entity, "entity", "event"), keys, at)
 
     def list_current(
         self,
@@ -301,9 +295,9 @@ class Store:
         reverse: bool = False,
     ) -> Page[R]:
         """A page of the rows whose id starts with `prefix`, in key order, past the key `after`."""
-        session = self._settled()
-        codec = session.codec(entity, "entity", "record", "series")
-        fetch = partial(listing.current, session, codec)
+        reader = self._reading()
+        codec = reader.codec(entity, "entity", "record", "series")
+        fetch = partial(listing.current, reader, codec)
         return listing.page(codec, fetch, prefix, limit, after, reverse)
 
     def list_as_of(
@@ -317,8 +311,8 @@ class Store:
         reverse: bool = False,
     ) -> Page[E]:
         """`list_current` at a block. Raises what `get_as_of` raises."""
-        session = self._settled()
-        codec, (head, pin, _) = session.codec(entity, "entity"), references.locate(session, at)
+        reader = self._reading()
+        codec, (head, pin, _) = reader.codec(entity, "entity"), references.locate(reader, at)
         pin.check(head, codec)
         return listing.page(
             codec, partial(listing.pinned, pin, codec), prefix, limit, after, reverse
@@ -326,15 +320,15 @@ class Store:
 
     def at(self, at: BlockRef | None = None) -> View:
         """A view pinned to one block, the tip by default."""
-        return View(self._settled(), at)
+        return View(self._reading(), at)
 
     def scan(self, entity: type[R], at: BlockRef | None = None) -> Iterator[R]:
         """All rows of one block's state, in bounded memory; or all records, or all samples."""
-        session = self._settled()
-        codec = session.codec(entity)
+        reader = self._reading()
+        codec = reader.codec(entity)
         if at is None and not codec.declaration.in_blocks:
-            stored = pages(session.rows, Scan(codec.table, session.page_rows(codec)))
-            return started(map(partial(map, codec.decode), stored))
+            stored = listing.whole_table(reader, codec, None)
+            return flatten(map(partial(map, codec.decode), stored))
         return self.at(at).scan(entity)
 
     def history(
@@ -344,13 +338,13 @@ class Store:
 
         The default is every retained height up to the tip. Raises what `get_as_of` raises.
         """
-        session = self._settled()
-        return started(history.versions(session, session.codec(entity, "entity"), key, first, last))
+        reader = self._reading()
+        return flatten(history.versions(reader, reader.codec(entity, "entity"), key, first, last))
 
     def diff(self, entity: type[E], a: BlockRef, b: BlockRef) -> Iterator[Change[E]]:
         """The rows that differ between two blocks, in key order."""
-        session = self._settled()
-        return started(history.changes(session, session.codec(entity, "entity"), a, b))
+        reader = self._reading()
+        return flatten(history.changes(reader, reader.codec(entity, "entity"), a, b))
 
     def events(
         self,
@@ -365,35 +359,35 @@ class Store:
 
         Raises `BlockNotCoveredError` unless every height from `first` to `last` is covered.
         """
-        session = self._settled()
-        codec = session.codec(entity, "event")
-        return started(history.events(session, codec, first, last, where, reverse))
+        reader = self._reading()
+        codec = reader.codec(entity, "event")
+        return flatten(events.between(reader, codec, first, last, where, reverse))
 
     # Blocks and progress
 
     def resolve_block_number(self, at: BlockRef) -> int | None:
         """The height that a reference stands for, or None if it stands for none."""
-        return references.find(self._settled(), at)[0]
+        return references.find(self._reading(), at)[0]
 
     def get_block(self, at: BlockRef) -> Block | None:
         """The recorded block that a reference stands for, if there is one."""
-        return references.find(self._settled(), at)[1]
+        return references.find(self._reading(), at)[1]
 
     def recent_blocks(self, limit: int = 100) -> list[Block]:
         """The highest recorded blocks, newest first."""
         listing.check_limit(limit)
-        return list(map(load_block, self._settled().rows(Scan(BLOCKS, limit, reverse=True))))
+        return list(map(load_block, self._reading().rows(Scan(BLOCKS, limit, reverse=True))))
 
     def coverage(self, entity: type[Entity] | type[Event]) -> Coverage:
         """Which heights a table has processed."""
-        session = self._settled()
-        name = session.codec(entity, "entity", "event").name
-        return coverage.coverage_at(session, session.fresh(), name)
+        reader = self._reading()
+        name = reader.codec(entity, "entity", "event").name
+        return coverage.coverage_at(reader, reader.fresh(), name)
 
     def bundles(self, entity: type[Entity] | type[Event]) -> Iterator[Bundle]:
         """The bundles of a thousand heights that have ever held rows of a table, in order."""
-        session = self._settled()
-        return coverage.bundles(session, session.codec(entity, "entity", "event"))
+        reader = self._reading()
+        return bundles_of(reader, reader.codec(entity, "entity", "event").name)
 
     def subscribe(
         self,
@@ -406,36 +400,41 @@ class Store:
 
         Raises `FeedNotRetainedError` if `prune` has dropped any of them.
         """
-        return iter(Subscription(self._settled(), entities, after, timeout))
+        return iter(Subscription(self._reading(), entities, after, timeout))
 
     # Records and series
 
     def upsert_rows(self, rows: Iterable[Record | Series]) -> int:
         """Add or replace records, or add samples, in one commit. Returns how many were distinct."""
-        return records.upsert_rows(self._in_turn(), rows)
+        committer = self._writing()
+        upsert = operations.upsert(records.encode_rows(committer.reader, rows))
+        committer.commit([upsert])
+        return upsert.weight.rows
 
     def delete_rows(self, entity: type[Record], keys: Iterable[Any]) -> None:
         """Remove the records with these keys."""
-        session = self._in_turn()
-        records.delete_rows(session, session.codec(entity, "record"), keys)
+        committer = self._writing()
+        codec = committer.reader.codec(entity, "record")
+        if stored := sorted(set(codec.encode_keys(keys))):
+            committer.transactions.write(Erase(codec.table, stored))
 
     def upsert_time_rows(
         self, entity: type[Series], values: Mapping[Any, Any], time_at: datetime
     ) -> int:
         """Add one sample for each id. A minute's bucket keeps its latest. Returns their number."""
-        codec = self._session.codec(entity, "series")
+        codec = self._session.reader.codec(entity, "series")
         return self.upsert_rows(records.samples_of(codec, values, time_at))
 
     def get_bucket(self, entity: type[S], id: Any, time: datetime) -> S | None:
         """The sample of the newest bucket that ends at or before `time` rounded up to a minute."""
-        codec = self._session.codec(entity, "series")
-        row: S | None = records.sample_at(self._session, codec, id, time, exact=False)
+        codec = self._session.reader.codec(entity, "series")
+        row: S | None = series.sample_at(self._session.reader, codec, id, time, exact=False)
         return row
 
     def series(self, entity: type[S], id: Any, start: datetime, end: datetime) -> Iterator[S]:
         """The kept samples from `start` to `end`, both included, oldest first."""
-        codec = self._session.codec(entity, "series")
-        return started(records.between(self._session, codec, id, start, end))
+        codec = self._session.reader.codec(entity, "series")
+        return flatten(series.between(self._session.reader, codec, id, start, end))
 
     def compact(
         self,
@@ -445,7 +444,7 @@ class Store:
         days_after: timedelta = timedelta(days=90),
     ) -> int:
         """Keep only the latest sample of each old hour, or older day. Returns how many went."""
-        return records.compact(self._session, now, hours_after, days_after)
+        return compact(self._session.transactions, now, hours_after, days_after)
 
     # The query tier, on SQL backends. Elsewhere it raises `ConfigurationError`.
 
@@ -497,25 +496,36 @@ class Store:
         return self._queries().rows(entity, at, where, args, order_by, limit, offset)
 
     def _queries(self) -> QueryTier:
-        session = self._settled()
-        session.check_open()
+        reader = self._reading()
+        reader.lifetime.check_open()
         if self._tier is None:
             from state_store.query.tier import QueryTier  # loads SQLAlchemy
 
-            self._tier = QueryTier(session)
+            self._tier = QueryTier(reader)
         return self._tier
 
-    def _settled(self) -> Session:
-        if self._runs:
-            settle(self._session)
-        return self._session
+    def _reading(self) -> Reader:
+        if self._streams:
+            self._session.pending.before_read()
+        return self._session.reader
 
-    def _in_turn(self) -> Session:
-        return take_turn(self._session)
+    def _writing(self) -> Committer:
+        self._session.pending.before_write()
+        return self._session.committer
 
-    def _reader(self, entity: type[Row]) -> Callable[[Any, Any], Any]:
-        read = self._readers[entity] = by_key.reader(self._session, entity)
-        return read
+    def _getter(self, entity: type[Row]) -> Callable[[Any, Any], Any]:
+        get = self._getters[entity] = by_key.getter(self._session.reader, entity)
+        return get
+
+
+def session_of(store: Store) -> Session:
+    """The parts behind a handle, for the packages that build on it."""
+    return store._session
+
+
+def reader_of(store: Store) -> Reader:
+    """A handle's reader, once it can see the blocks that the caller's own streams have given."""
+    return store._reading()
 
 
 def connect(

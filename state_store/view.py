@@ -9,17 +9,16 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from state_store.bookkeeping.coverage import check_retained, oldest_retained
+from state_store.bookkeeping.coverage import check_some_retained
+from state_store.bookkeeping.reader import Reader
 from state_store.errors import InvalidValueError, show
 from state_store.fields.types import EXACT
 from state_store.reads import by_key, listing
-from state_store.reads.history import started
 from state_store.reads.references import pin_at
 from state_store.results import Page
 from state_store.schema.codec import Codec
 from state_store.schema.declarations import E, R, Row
-from state_store.session import Rows, Session
-from state_store.storage import Scan, pages
+from state_store.storage import Rows
 
 if TYPE_CHECKING:
     import pyarrow
@@ -32,14 +31,12 @@ class View:
     their table is rewritten at or below it, and otherwise what `Store.get_as_of` raises.
     """
 
-    def __init__(self, session: Session, at: object) -> None:
-        self._session = session
-        head, self._pin = pin_at(session, at)
+    def __init__(self, reader: Reader, at: object) -> None:
+        self._reader = reader
+        head, self._pin = pin_at(reader, at)
         self.height: int | None = self._pin.height if self._pin else None
-        entities, oldest = session.schema.versioned, partial(oldest_retained, session, head)
-        # A height that no entity retains is refused now, not at the first read.
-        if (pin := self._pin) and entities and all(oldest(it) > pin.height for it in entities):
-            check_retained(session, head, min(entities, key=oldest), pin.height)
+        if self._pin:  # a height that no entity retains is refused now, not at the first read
+            check_some_retained(reader, head, self._pin.height)
 
     def get(self, entity: type[E], key: Any) -> E | None:
         """The row with this key, or None if it was not there."""
@@ -47,10 +44,10 @@ class View:
 
     def get_many(self, entity: type[E], keys: Iterable[Any]) -> builtins.list[E | None]:
         """The rows with these keys, in the same order."""
-        codec = self._session.codec(entity, "entity")
+        codec = self._reader.codec(entity, "entity")
         if self._pin is None:
             return [None for _ in codec.encode_keys(keys)]
-        return by_key.get_many(self._session, codec, keys, self._pin)
+        return by_key.get_many(self._reader, codec, keys, self._pin)
 
     def list(
         self,
@@ -62,23 +59,23 @@ class View:
         reverse: bool = False,
     ) -> Page[E]:
         """A page of rows in key order, as `Store.list_current` gives."""
-        codec = self._session.codec(entity, "entity")
+        codec = self._reader.codec(entity, "entity")
         fetch = partial(listing.pinned, self._pin, codec)
         return listing.page(codec, fetch, prefix, limit, after, reverse)
 
     def scan(self, entity: type[R]) -> Iterator[R]:
         """Every row in key order, or every event up to this height, in bounded memory."""
-        codec = self._session.codec(entity, "entity", "event")
-        return started(map(partial(map, codec.decode), self._pages(codec)))
+        codec = self._reader.codec(entity, "entity", "event")
+        return listing.flatten(map(partial(map, codec.decode), self._pages(codec)))
 
     def count(self, entity: type[Row]) -> int:
         """The number of rows that `scan` gives."""
-        codec = self._session.codec(entity, "entity", "event").only()
+        codec = self._reader.codec(entity, "entity", "event").only()
         return sum(map(len, self._pages(codec)))
 
     def sum(self, entity: type[Row], field: str) -> Any:
         """The exact sum of a numeric field, leaving out None. Floats are rounded only once."""
-        codec = self._session.codec(entity, "entity", "event")
+        codec = self._reader.codec(entity, "entity", "event")
         kind = codec.fields[field].type if field in list(codec.fields) else None
         if kind not in ("int", "UInt256", "Int256", "Decimal", "float"):
             raise InvalidValueError(f"{codec.name} has no numeric field {show(field)} to sum")
@@ -99,12 +96,8 @@ class View:
         """What `scan` gives, as an Arrow table. 256-bit integers and decimals are decimal text."""
         from state_store.reads.arrow import to_table
 
-        codec = self._session.codec(entity, "entity", "event")
+        codec = self._reader.codec(entity, "entity", "event")
         return to_table(codec, self._pages(codec))
 
     def _pages(self, codec: Codec) -> Iterator[Rows]:
-        pin, size = self._pin, self._session.page_rows(codec)
-        if codec.kind == "entity" or pin is None:
-            return listing.all_pages(codec.table, partial(listing.pinned, pin, codec), size)
-        scan = Scan(codec.table, size, last=pin.height)
-        return pages(lambda query: pin.read(codec, query)[1][0], scan)
+        return listing.whole_table(self._reader, codec, self._pin)

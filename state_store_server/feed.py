@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from state_store import ClosedError, Committed, Reverted, Store
 from state_store.reads.feed import POLL_SECONDS, Subscription
+from state_store.store import reader_of
 from state_store_server import limits
 from state_store_server.calls import Context, Share
 from state_store_server.proto import blockdb_pb2 as pb
@@ -24,7 +25,7 @@ class Feed:
     ) -> Iterator[pb.BlockSubscribeEvent]:
         entities, after = self._tables.named(request.table_ids), given(request, "after")
         with self._subscribers:
-            subscription = Subscription(self._store._session, entities, after, None)
+            subscription = Subscription(reader_of(self._store), entities, after, None)
             context.send_initial_metadata(())
             while context.is_active():
                 last_look = self._drained.is_set()

@@ -7,6 +7,7 @@ from typing import Any
 
 from state_store import Store
 from state_store.errors import InvalidValueError
+from state_store.store import reader_of
 from state_store_server import limits
 from state_store_server.calls import Context, Share
 from state_store_server.proto import blockdb_pb2 as pb
@@ -25,9 +26,9 @@ class Reads:
         self._store, self._tables, self._streams = store, tables, streams
 
     def get_store(self, request: pb.GetStoreRequest, context: Context) -> pb.GetStoreResponse:
-        head = self._store._session.fresh()
+        head = reader_of(self._store).fresh()
         tables = [table.describe() for table in self._tables.values()]
-        return pb.GetStoreResponse(tip=head.tail.tip, position=head.position, tables=tables)
+        return pb.GetStoreResponse(tip=head.tip, position=head.position, tables=tables)
 
     def get_row(self, request: pb.GetRowRequest, context: Context) -> pb.GetRowResponse:
         table, at = self._tables[request.table_id], optional_reference(request, "at")

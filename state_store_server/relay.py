@@ -15,6 +15,7 @@ from google.protobuf.json_format import MessageToJson
 from state_store import BackendError, Committed, Cursor, Reverted, StateStoreError, Store
 from state_store.errors import ConfigurationError, FeedNotRetainedError, show
 from state_store.reads.feed import POLL_SECONDS, Subscription
+from state_store.store import reader_of
 from state_store_server.calls import log
 from state_store_server.feed import event_of
 
@@ -77,7 +78,7 @@ class Relay:
         self, producer: Producer, stop: threading.Event, report: Callable[[bool], object]
     ) -> None:
         delivered = self._resume()
-        subscription = Subscription(self._store._session, None, delivered, None)
+        subscription = Subscription(reader_of(self._store), None, delivered, None)
         try:
             while not self._overdue(stop):
                 last_look = stop.is_set()
@@ -130,11 +131,11 @@ class Relay:
 
     def _resume(self) -> int:
         """The position last delivered, or else the oldest that the feed can start after."""
-        if self._unsaved is not None and not self._store._session.fresh().upgraded:
+        if self._unsaved is not None and not reader_of(self._store).fresh().upgraded:
             return self._unsaved
         if (saved := self._store.read_cursor(self._cursor)) is None:
             self._saved = None
-            self._save(oldest := self._store._session.fresh().dropped)
+            self._save(oldest := reader_of(self._store).fresh().pruned_position)
             return oldest
         self._saved = int(saved)
         return self._saved
@@ -142,7 +143,7 @@ class Relay:
     def _save(self, position: int) -> None:
         if position == self._saved:
             return
-        if self._store._session.fresh().upgraded:
+        if reader_of(self._store).fresh().upgraded:
             # No revert goes below height 0, so this cursor never goes stale.
             self._store.write_cursor(Cursor(self._cursor, str(position), height=0))
             self._saved = position

@@ -7,9 +7,10 @@ from itertools import groupby
 from typing import Any
 
 from state_store import Delete, Store
-from state_store.bookkeeping.large_rows import PAGE
 from state_store.errors import InvalidValueError, show
 from state_store.schema.codec import codec_of
+from state_store.storage import PAGE
+from state_store.store import reader_of
 from state_store_server.errors import LimitError, UnknownTableError
 from state_store_server.limits import MAX_PAGE, MAX_WRITE_ROWS
 from state_store_server.proto import blockdb_pb2 as pb
@@ -110,17 +111,17 @@ class Tables(dict[str, Table]):
 
     def __init__(self, store: Store) -> None:
         super().__init__({name: Table(cls) for name, cls in store.entities.items()})
-        self._session = store._session
+        self._reader = reader_of(store)
 
     def __missing__(self, name: str) -> Table:
-        self._session.fresh()
-        if name in self._session.schema.stored:
+        self._reader.fresh()
+        if name in self._reader.catalog.stored:
             raise UnknownTableError(f"{name} was added after the server started; restart it")
         raise UnknownTableError(f"there is no table {show(name)}; there are {', '.join(self)}")
 
     def most_rows(self, table: Table) -> int:
         """How many of a table's rows a call may fetch, given how large they are."""
-        rows = self._session.page_rows(self._session.codec(table.cls))
+        rows = self._reader.page_rows(self._reader.codec(table.cls))
         return rows if rows < PAGE else MAX_PAGE
 
     def named(self, names: Iterable[str]) -> list[type[Any]] | None:

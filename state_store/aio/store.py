@@ -14,7 +14,6 @@ from collections.abc import (
     Mapping,
 )
 from contextlib import AbstractAsyncContextManager
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from state_store.aio import workers
@@ -23,17 +22,17 @@ from state_store.aio.twin import Twin, iterating, reading, writing
 from state_store.aio.workers import Workers
 from state_store.aio.writer import AsyncWriter
 from state_store.blocks import Block, BlockRef, Revert, Update
+from state_store.connection import open_session
 from state_store.handlers import loop
+from state_store.handlers.rewind import rewind
 from state_store.handlers.state import BlockState
 from state_store.options import Settings
 from state_store.reads.feed import POLL_SECONDS, Subscription
 from state_store.results import Capabilities, Committed, Reverted, RevertReport
 from state_store.schema.declarations import R, Row, Tables
-from state_store.session import Session
-from state_store.store import Store, connect
+from state_store.store import Store, session_of
 from state_store.view import View
 from state_store.writes.queue import CAPACITY
-from state_store.writes.stream import take_turn
 
 if TYPE_CHECKING:
     import sqlalchemy as sa
@@ -44,8 +43,8 @@ P = TypeVar("P")
 _STATEMENTS = 1000
 
 
-class _Async:
-    """The `Pace` of an async handle."""
+class _AsyncRunner:
+    """Hands whatever may wait on the database to the handle's thread for writes."""
 
     inline_rows: float = 1000
     items = staticmethod(workers.items)
@@ -83,13 +82,11 @@ class AsyncStore(Twin[Store]):
     """
 
     def __init__(self, store: Store) -> None:
-        super().__init__(store, Workers(store._session))
-        session = store._session
-        if not session.options.batch and session.batch.statements > _STATEMENTS:
-            session.batch = replace(session.batch, statements=_STATEMENTS)
-        self._pace = _Async(self._workers)
-        self._local = session.storage.local
-        self._runs = session.runs
+        self._session = session = session_of(store)
+        super().__init__(store, Workers(session.reader))
+        self._runner = _AsyncRunner(self._workers)
+        self._local = session.reader.storage.local
+        self._streams = session.pending.streams
 
     migrate = writing(Store.migrate)
     drop = writing(Store.drop)
@@ -161,7 +158,7 @@ class AsyncStore(Twin[Store]):
 
     async def close(self) -> None:
         """Finish the writes that were handed over, and release the connections and threads."""
-        if not self._blocking._session.closed:
+        if not self._session.lifetime.closed:
             try:
                 await self._workers.write(self._blocking.close)
             finally:
@@ -169,13 +166,13 @@ class AsyncStore(Twin[Store]):
 
     async def get_current(self, entity: type[R], key: Any) -> R | None:
         """`Store.get_current`. On a local file it takes less than a hop to a thread would."""
-        if self._local and not self._runs:
+        if self._local and not self._streams:
             return self._blocking.get_current(entity, key)
         return await self._workers.read(self._blocking.get_current, entity, key)
 
     async def get_as_of(self, entity: type[R], key: Any, at: BlockRef) -> R | None:
         """`Store.get_as_of`. On a local file it takes less than a hop to a thread would."""
-        if self._local and not self._runs:
+        if self._local and not self._streams:
             return self._blocking.get_as_of(entity, key, at)
         return await self._workers.read(self._blocking.get_as_of, entity, key, at)
 
@@ -185,7 +182,7 @@ class AsyncStore(Twin[Store]):
 
     async def apply_blocks(self, updates: Iterable[Update] | AsyncIterable[Update]) -> int:
         """`Store.apply_blocks`."""
-        return await loop.apply_blocks(self._pace, await self._in_turn(), updates)
+        return await loop.apply_blocks(self._runner, self._session, updates)
 
     async def process(
         self,
@@ -195,12 +192,11 @@ class AsyncStore(Twin[Store]):
         entities: Tables | None = None,
     ) -> int:
         """`Store.process`."""
-        session = await self._in_turn()
-        return await loop.process_blocks(self._pace, session, stream, handler, entities)
+        return await loop.process(self._runner, self._session, stream, handler, entities)
 
     def block(self, block: Block) -> AbstractAsyncContextManager[AsyncBlockState]:
         """The state during one block, which is committed on a clean exit."""
-        return loop.one_block(self._pace, self._blocking._session, block)
+        return loop.one_block(self._runner, self._session, block)
 
     def writer(self, capacity: int = CAPACITY) -> AsyncWriter:
         """`Store.writer`, for `async with`."""
@@ -210,7 +206,7 @@ class AsyncStore(Twin[Store]):
         self, hash_at: Callable[[int], Awaitable[str | bytes | None] | str | bytes | None]
     ) -> RevertReport:
         """`Store.rewind`."""
-        return await loop.rewind(self._pace, await self._in_turn(), hash_at)
+        return await rewind(self._runner, self._session, hash_at)
 
     async def write_range(
         self,
@@ -221,8 +217,7 @@ class AsyncStore(Twin[Store]):
         entities: Tables | None = None,
     ) -> None:
         """`Store.write_range`."""
-        session = self._blocking._session
-        await loop.write_range(self._pace, session, first, last, updates, entities)
+        await loop.write_range(self._runner, self._session, first, last, updates, entities)
 
     def subscribe(
         self,
@@ -232,7 +227,7 @@ class AsyncStore(Twin[Store]):
         timeout: float | None = None,
     ) -> AsyncIterator[Committed | Reverted]:
         """`Store.subscribe`. The call itself reads the head, so that "now" is this moment."""
-        return self._follow(Subscription(self._blocking._session, entities, after, timeout))
+        return self._follow(Subscription(self._session.reader, entities, after, timeout))
 
     async def _follow(self, feed: Subscription) -> AsyncIterator[Committed | Reverted]:
         while (items := await self._workers.read(feed.poll)) is not None:
@@ -240,9 +235,6 @@ class AsyncStore(Twin[Store]):
                 yield item
             if not items:
                 await asyncio.sleep(POLL_SECONDS)
-
-    async def _in_turn(self) -> Session:
-        return await self._workers.write(take_turn, self._blocking._session)
 
 
 class Connecting:
@@ -268,4 +260,4 @@ def connect_async(
     **settings: Unpack[Settings],
 ) -> Connecting:
     """`connect`, for `async with`."""
-    return Connecting(lambda: connect(url, entities, **settings))
+    return Connecting(lambda: Store(open_session(url, entities, settings, _STATEMENTS)))

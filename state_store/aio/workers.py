@@ -12,10 +12,9 @@ from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
+from state_store.bookkeeping.reader import Reader
 from state_store.errors import each
-from state_store.handlers.loop import plain_result
-from state_store.session import Session
-from state_store.storage import Worker
+from state_store.handlers.runner import plain_result
 from state_store.store import Store
 from state_store.writes.queue import Writer
 
@@ -27,19 +26,7 @@ _MAX_READERS = 8
 _TURN_SECONDS = 0.002
 
 
-class _Thread:
-    def __init__(self) -> None:
-        self._executor = ThreadPoolExecutor(1, "state-store")
-
-    def submit(self, job: Callable[[], None]) -> None:
-        self._executor.submit(job)
-
-    async def close(self) -> None:
-        await _run(self, bool)
-        self._executor.shutdown(wait=False)
-
-
-def _run(worker: Worker, work: Callable[[], T]) -> asyncio.Future[T]:
+def _run(worker: ThreadPoolExecutor, work: Callable[[], T]) -> asyncio.Future[T]:
     loop, context = asyncio.get_running_loop(), copy_context()
     future: asyncio.Future[T] = loop.create_future()
 
@@ -69,19 +56,19 @@ class Workers:
     cut short.
     """
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._writer: Worker | None = None
-        self._readers: dict[Worker, int] = {}
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._write_thread: ThreadPoolExecutor | None = None
+        self._read_threads: dict[ThreadPoolExecutor, int] = {}
 
     async def write(self, work: Callable[..., T], /, *args: Any, **keywords: Any) -> T:
-        self._session.check_open()
-        self._writer = self._writer or self._start()
-        return await _run(self._writer, partial(work, *args, **keywords))
+        self._reader.lifetime.check_open()
+        self._write_thread = self._write_thread or self._start()
+        return await _run(self._write_thread, partial(work, *args, **keywords))
 
     async def read(self, work: Callable[..., T], /, *args: Any, **keywords: Any) -> T:
-        self._session.check_open()
-        load = self._readers
+        self._reader.lifetime.check_open()
+        load = self._read_threads
         worker = min(load, key=load.__getitem__, default=None)
         if worker is None or (load[worker] and len(load) < _MAX_READERS):
             worker = self._start()
@@ -92,18 +79,19 @@ class Workers:
             load[worker] -= 1
 
     async def iterate(self, start: Callable[[], Iterator[T]]) -> AsyncIterator[T]:
-        items, head = await self.read(start), self._session.head
-        size = min(map(head.page_rows, self._session.schema.stored)) if head else 1
+        items, head = await self.read(start), self._reader.head
+        size = min(map(head.page_rows, self._reader.catalog.stored)) if head else 1
         while chunk := await self.read(lambda: list(islice(items, size))):
             for item in chunk:
                 yield item
 
     async def close(self) -> None:
-        for worker in filter(None, [self._writer, *self._readers]):
-            await worker.close()
+        for worker in filter(None, [self._write_thread, *self._read_threads]):
+            await _run(worker, bool)  # which waits for the work before it
+            worker.shutdown(wait=False)
 
-    def _start(self) -> Worker:
-        return self._session.storage.worker() or _Thread()
+    def _start(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(1, "state-store")
 
 
 async def opened(opening: Awaitable[C]) -> C:

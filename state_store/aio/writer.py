@@ -28,7 +28,7 @@ class AsyncWriteResult:
     async def wait(self, timeout: float | None = None) -> None:
         """Return once it is durable, or raise why it failed, or `TimeoutError`."""
         if not self.done():
-            await asyncio.wait_for(asyncio.wrap_future(self._result._round), timeout)
+            await asyncio.wait_for(asyncio.wrap_future(self._result._outcomes), timeout)
         self._result.wait()
 
 

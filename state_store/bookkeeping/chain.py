@@ -9,47 +9,50 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from state_store.blocks import Block, load_block, store_block
+from state_store.blocks import Block, check_block
 from state_store.bookkeeping import hash_index
+from state_store.bookkeeping.block_records import load_block, store_block
 from state_store.bookkeeping.coverage import check_processed
-from state_store.bookkeeping.head import Draft, Tail
+from state_store.bookkeeping.draft import Draft
+from state_store.bookkeeping.head import ChainEnd
+from state_store.bookkeeping.reader import Reader
+from state_store.bookkeeping.transactions import Transactions
 from state_store.errors import BlockOrderError, ForkError, InvalidValueError, StateStoreError, each
 from state_store.hashes import hash_key, same_hash
-from state_store.session import PAGE, Rows, Session
-from state_store.storage import Scan, Upsert
+from state_store.storage import PAGE, Erase, Insert, Rows, Scan, Upsert
 from state_store.storage.layout import BLOCKS, BY_TIME
-from state_store.writes.encoding import begin
 
 #: How many of the records above new blocks are held against them, for a parent among those blocks.
 _RECORDS_ABOVE = 16
 
 
-def follow(tail: Tail, block: Block) -> Tail:
-    """The tail after a block. Raises `BlockOrderError` or `ForkError` if it cannot come next.
+def follow(end: ChainEnd, block: Block) -> ChainEnd:
+    """The end of the chain after a block.
 
+    Raises `BlockOrderError` or `ForkError` if the block cannot come next.
     A time that steps back raises `InvalidValueError` if the parent shows that it is no fork.
     """
-    number, time, tip = block.number, block.timestamp, tail.tip
+    number, time, tip = block.number, block.timestamp, end.tip
     if tip is not None and number <= tip:
         raise BlockOrderError(
             f"block {number} is not above the last one given, {tip}; go on from {tip + 1}, giving "
             "each block once and whole, or revert first to replace one"
         )
     parent = block.parent_hash
-    if parent and tail.hash and tail.newest == number - 1 and not same_hash(parent, tail.hash):
+    if parent and end.hash and end.newest == number - 1 and not same_hash(parent, end.hash):
         raise ForkError(
-            f"block {number} has the parent {parent}, but block {tail.newest} is {tail.hash}; "
+            f"block {number} has the parent {parent}, but block {end.newest} is {end.hash}; "
             "rewind to the fork first"
         )
     if time is None:
-        return Tail(number, number, block.hash, tail.time, tail.microsecond)
-    if tail.time is not None and (time, block.microsecond) < (tail.time, tail.microsecond):
-        raise _backwards(block, Block(0, None, tail.time, microsecond=tail.microsecond), tail.hash)
-    return Tail(number, number, block.hash, time, block.microsecond)
+        return ChainEnd(number, number, block.hash, end.time, end.microsecond)
+    if end.time is not None and (time, block.microsecond) < (end.time, end.microsecond):
+        raise _backwards(block, Block(0, None, end.time, microsecond=end.microsecond), end.hash)
+    return ChainEnd(number, number, block.hash, time, block.microsecond)
 
 
 def check_parents(
-    session: Session, below: str | None, blocks: Sequence[Block], unchecked: Container[int] = ()
+    reader: Reader, below: str | None, blocks: Sequence[Block], unchecked: Container[int] = ()
 ) -> None:
     """Refuse a block whose parent is a recorded block other than the newest below it.
 
@@ -64,7 +67,7 @@ def check_parents(
         below = block.hash
     if not unlinked:
         return
-    heights = hash_index.heights_of(session.rows, (parent for parent, _ in unlinked))
+    heights = hash_index.heights_of(reader, (parent for parent, _ in unlinked))
     heights |= {hash_key(block.hash): block.number for block in blocks if block.hash}
     for parent, block in unlinked:
         if (height := heights.get(parent, block.number)) != block.number:
@@ -93,13 +96,45 @@ def complete(recorded: Block, given: Block) -> Block:
     return Block(given.number, **fields)
 
 
-def record(session: Session, draft: Draft, blocks: Sequence[Block]) -> None:
+def extend(draft: Draft, blocks: Sequence[Block]) -> None:
+    """Record ascending blocks above the tip, and move the tip to the last."""
+    end = draft.head.chain
+    values: list[Any] = []
+    for block in blocks:
+        end = follow(end, block)
+        values += store_block(block)
+    check_parents(draft.reader, draft.head.chain.hash, blocks)
+    draft.writes.append(Insert(BLOCKS, values))
+    draft.move_tip(end)
+
+
+def cut(draft: Draft, height: int) -> int:
+    """Remove the records above a height, and move the tip there. Returns how many they were."""
+    reader, end = draft.reader, draft.head.chain
+    count, oldest_stamped = 0, None
+    for row in reader.walk(Scan(BLOCKS, PAGE, first=height + 1, columns=BY_TIME.columns)):
+        count += 1
+        if oldest_stamped is None and row[0] is not None:
+            oldest_stamped = row
+    draft.writes.append(Erase(BLOCKS, None, (height + 1, end.height)))
+    if oldest_stamped:
+        kept = reader.rows(Scan(BLOCKS, 1, BY_TIME, after=oldest_stamped, reverse=True))
+        end = follow(ChainEnd(), load_block(kept[0])) if kept else ChainEnd()
+    draft.move_tip(with_newest(reader, replace(end, tip=height)))
+    return count
+
+
+def record(draft: Draft, blocks: Sequence[Block]) -> None:
     """Add or complete the records of ascending blocks, anywhere on the chain."""
     if not blocks:
         return
+    if blocks[0].number > draft.head.height:
+        extend(draft, blocks)
+        return
+    reader = draft.reader
     known: dict[int, Block] = {}
     groups, edges = [], set[int]()
-    for group, below, around in _neighbourhoods(session, blocks):
+    for group, below, around in _neighbourhoods(reader, blocks):
         groups.append(group)
         edges.update(row[0] for row in below if row[0] not in known)
         known.update((row[0], load_block(row)) for row in below + around)
@@ -111,36 +146,35 @@ def record(session: Session, draft: Draft, blocks: Sequence[Block]) -> None:
             values += store_block(new)
     if not values:
         return
-    ascending, stretch = [known[number] for number in sorted(known)], Tail()
-    check_parents(session, None, ascending, edges)
+    ascending, around = [known[number] for number in sorted(known)], ChainEnd()
+    check_parents(reader, None, ascending, edges)
     for block in ascending:
-        stretch = follow(stretch, block)
+        around = follow(around, block)
     for group in groups:
-        _check_times(session, [known[it.number] for it in group if it.timestamp is not None])
+        _check_times(reader, [known[it.number] for it in group if it.timestamp is not None])
     draft.writes.append(Upsert(BLOCKS, values))
 
-    tail = draft.head.tail
-    if tail.newest is None or stretch.height >= tail.newest:
-        tail = replace(tail, newest=stretch.newest, hash=stretch.hash)
-    if stretch.time is not None and (stretch.time, stretch.microsecond) >= (
-        tail.time or 0,
-        tail.microsecond,
+    end = draft.head.chain
+    if end.newest is None or around.height >= end.newest:
+        end = replace(end, newest=around.newest, hash=around.hash)
+    if around.time is not None and (around.time, around.microsecond) >= (
+        end.time or 0,
+        end.microsecond,
     ):
-        tail = replace(tail, time=stretch.time, microsecond=stretch.microsecond)
-    draft.head.tail = tail
+        end = replace(end, time=around.time, microsecond=around.microsecond)
+    draft.head.chain = end
 
 
-def with_newest(session: Session, tail: Tail) -> Tail:
-    """A tail that names the newest block recorded up to its tip."""
-    rows = session.rows(Scan(BLOCKS, 1, last=tail.height, reverse=True))
+def with_newest(reader: Reader, end: ChainEnd) -> ChainEnd:
+    """The same end of a chain, but naming the newest block recorded up to its tip."""
+    rows = reader.rows(Scan(BLOCKS, 1, last=end.height, reverse=True))
     block = load_block(rows[0]) if rows else None
-    return replace(tail, newest=block.number if block else None, hash=block.hash if block else None)
+    return replace(end, newest=block.number if block else None, hash=block.hash if block else None)
 
 
-def record_blocks(session: Session, blocks: Iterable[Block]) -> None:
+def record_blocks(transactions: Transactions, blocks: Iterable[Block]) -> None:
     merged: dict[int, Block] = {}
-    for given in each(blocks, "blocks"):
-        block = begin(given).block
+    for block in map(check_block, each(blocks, "blocks")):
         merged[block.number] = (
             complete(merged[block.number], block) if block.number in merged else block
         )
@@ -149,19 +183,19 @@ def record_blocks(session: Session, blocks: Iterable[Block]) -> None:
     def plan(draft: Draft) -> None:
         if ascending:
             check_processed(draft.before, ascending[-1].number)
-        record(session, draft, ascending)
+        record(draft, ascending)
 
-    session.transact(plan)
+    transactions.run(plan)
 
 
 def _neighbourhoods(
-    session: Session, blocks: Sequence[Block]
+    reader: Reader, blocks: Sequence[Block]
 ) -> Iterator[tuple[Sequence[Block], Rows, Rows]]:
     """Groups of blocks, each with the record below them and a page of those among and above."""
     start, last = 0, blocks[-1].number
     while start < len(blocks):
         first = blocks[start].number
-        _, (below, among, above) = session.read(
+        _, (below, among, above) = reader.read(
             Scan(BLOCKS, 1, last=first - 1, reverse=True),
             Scan(BLOCKS, PAGE, first=first, last=last),
             Scan(BLOCKS, _RECORDS_ABOVE, first=last + 1),
@@ -174,13 +208,13 @@ def _neighbourhoods(
         start = stop
 
 
-def _check_times(session: Session, stamped: Sequence[Block]) -> None:
+def _check_times(reader: Reader, stamped: Sequence[Block]) -> None:
     """Hold the outermost new times against the nearest recorded ones, however far away they are."""
     if not stamped:
         return
     first, last = stamped[0], stamped[-1]
     # The index has whole seconds, so look both within each block's second and beyond it.
-    _, found = session.read(
+    _, found = reader.read(
         Scan(BLOCKS, 1, BY_TIME, after=(first.timestamp,)),
         Scan(BLOCKS, 1, BY_TIME, (first.timestamp,), last=first.number - 1, reverse=True),
         Scan(BLOCKS, 1, BY_TIME, after=(last.timestamp,), reverse=True),
@@ -188,9 +222,9 @@ def _check_times(session: Session, stamped: Sequence[Block]) -> None:
     )
     for other in (load_block(rows[0]) for rows in found if rows):
         if other.number < first.number:
-            follow(follow(Tail(), other), first)
+            follow(follow(ChainEnd(), other), first)
         elif other.number > last.number:
-            follow(follow(Tail(), last), other)
+            follow(follow(ChainEnd(), last), other)
 
 
 def _backwards(block: Block, earlier: Block, newest_hash: str | None) -> StateStoreError:

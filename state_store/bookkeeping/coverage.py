@@ -2,52 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from functools import partial
 
 from state_store.bookkeeping import spans
 from state_store.bookkeeping.head import Head
+from state_store.bookkeeping.reader import Reader
 from state_store.errors import BlockNotCoveredError, BlockNotRetainedError
-from state_store.results import Bundle, Coverage
+from state_store.results import Coverage
 from state_store.schema.codec import Codec
-from state_store.session import PAGE, Session
-from state_store.storage import Scan
-from state_store.storage.layout import BUNDLES
-
-BUNDLE = 1000
 
 
-def bundle_of(height: int) -> int:
-    return (height + BUNDLE - 1) // BUNDLE
-
-
-def bundle_span(number: int) -> tuple[int, int]:
-    return max((number - 1) * BUNDLE + 1, 0), number * BUNDLE
-
-
-def consensus(session: Session, head: Head, name: str) -> int:
+def consensus(reader: Reader, head: Head, name: str) -> int:
     """The table's consensus height, or one below its start if it has none."""
-    return spans.reach(head.covered.get(name, ()), session.schema.starts[name])
+    return spans.reach(head.covered.get(name, ()), reader.catalog.starts[name])
 
 
-def oldest_retained(session: Session, head: Head, codec: Codec) -> int:
+def _oldest_retained(reader: Reader, head: Head, codec: Codec) -> int:
     """The lowest height that retention and the floor let this handle read."""
-    depth, tip = session.options.readable_depth, head.tail.tip
     if codec.kind != "entity":
         return 0
-    return max(head.floors.get(codec.name, 0), 0 if depth is None or tip is None else tip - depth)
+    depth = reader.options.readable_depth
+    return max(head.floors.get(codec.name, 0), 0 if depth is None else head.height - depth)
+
+
+def readable(reader: Reader, head: Head, codec: Codec) -> tuple[int, int]:
+    """The first and the last height at which this handle can read a table."""
+    first = max(reader.catalog.starts[codec.name], _oldest_retained(reader, head, codec))
+    return first, consensus(reader, head, codec.name)
 
 
 def check_processed(head: Head, height: int) -> int:
     """Refuse a height above the tip, and return the tip."""
-    tip = head.tail.tip
+    tip = head.tip
     if tip is None or height > tip:
         reached = "no block has been applied" if tip is None else f"the tip is {tip}"
         raise BlockNotCoveredError(f"block {height} has not been processed: {reached}")
     return tip
 
 
-def check_retained(session: Session, head: Head, codec: Codec, height: int) -> None:
-    tip, first = check_processed(head, height), oldest_retained(session, head, codec)
+def check_retained(reader: Reader, head: Head, codec: Codec, height: int) -> None:
+    tip, first = check_processed(head, height), _oldest_retained(reader, head, codec)
     if height < first:
         floor = head.floors.get(codec.name, 0)
         limit = f"the pruned floor {floor}" if height < floor else "the retention window"
@@ -59,8 +53,8 @@ def check_retained(session: Session, head: Head, codec: Codec, height: int) -> N
         )
 
 
-def check_covered(session: Session, head: Head, name: str, first: int, last: int) -> None:
-    start = session.schema.starts[name]
+def check_covered(reader: Reader, head: Head, name: str, first: int, last: int) -> None:
+    start = reader.catalog.starts[name]
     if min(first, last) < start:
         raise BlockNotCoveredError(f"block {min(first, last)} is below {name}'s start, {start}")
     if gap := spans.first_gap(head.covered.get(name, ()), first, last):
@@ -70,30 +64,33 @@ def check_covered(session: Session, head: Head, name: str, first: int, last: int
         )
 
 
-def check_readable(session: Session, head: Head, codec: Codec, height: int, through: int) -> None:
+def check_readable(reader: Reader, head: Head, codec: Codec, height: int, through: int) -> None:
     """Refuse a read at `height` unless it is retained, and covered up to `through`."""
-    name, start = codec.name, session.schema.starts[codec.name]
-    if height < start:
-        check_covered(session, head, name, start, height)
-    check_retained(session, head, codec, height)
-    if through > consensus(session, head, name):
-        check_covered(session, head, name, start, through)
+    first, last = readable(reader, head, codec)
+    if not (first <= height <= last and through <= last):
+        start = reader.catalog.starts[codec.name]
+        if height >= start:
+            check_retained(reader, head, codec, height)
+        check_covered(reader, head, codec.name, start, through if height >= start else height)
 
 
-def coverage_at(session: Session, head: Head, name: str) -> Coverage:
-    start, covered, tip = session.schema.starts[name], head.covered.get(name, ()), head.tail.tip
+def check_some_retained(reader: Reader, head: Head, height: int) -> None:
+    """Refuse a height that none of the declared entities retains."""
+    oldest = partial(_oldest_retained, reader, head)
+    if entities := reader.catalog.entities:
+        check_retained(reader, head, min(entities, key=oldest), height)
+
+
+def coverage_at(reader: Reader, head: Head, name: str) -> Coverage:
+    start, covered, tip = reader.catalog.starts[name], head.covered.get(name, ()), head.tip
     gaps = () if tip is None else spans.missing(covered, start, tip)
     reach = spans.reach(covered, start)
     return Coverage(start, list(covered), list(gaps), reach if reach >= start else None)
 
 
-def bundles(session: Session, codec: Codec) -> Iterator[Bundle]:
-    name, start = codec.name, session.schema.starts[codec.name]
-    head, (rows,) = session.read(Scan(BUNDLES, PAGE, equal=(name,)))
-    while rows:
-        covered = head.covered.get(name, ())
-        for _, number, writes, revision in rows:
-            first, last = bundle_span(number)
-            complete = not spans.first_gap(covered, max(first, start), last)
-            yield Bundle(number, writes, complete, revision)
-        head, (rows,) = session.read(Scan(BUNDLES, PAGE, equal=(name,), after=(rows[-1][1],)))
+def unprocessed(reader: Reader, head: Head, first: int, last: int) -> spans.Spans:
+    """The heights in a range, from the lowest start on, that no table covers."""
+    if first > last or not reader.catalog.starts:
+        return ()
+    covered = spans.union(spans.within(ranges, first, last) for ranges in head.covered.values())
+    return spans.missing(covered, max(first, min(reader.catalog.starts.values())), last)

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-from state_store.blocks import Cursor, encode_cursor_key
-from state_store.bookkeeping.head import Draft
+from state_store.blocks import Cursor, check_cursor, encode_cursor_key
+from state_store.bookkeeping.draft import Draft
+from state_store.bookkeeping.reader import Reader
+from state_store.bookkeeping.transactions import Transactions
 from state_store.errors import StaleCursorError
 from state_store.fields.types import encode_as
-from state_store.session import PAGE, Session
-from state_store.storage import Erase, Lookup, Scan, Upsert
+from state_store.storage import PAGE, Erase, Lookup, Scan, Upsert
 from state_store.storage.layout import CURSORS
-from state_store.writes.encoding import Staged, check_cursor
 
 
-def read(session: Session, key: str) -> str | None:
-    rows = session.rows(Lookup(CURSORS, [_encode_key(key)]))
+def read(reader: Reader, key: str) -> str | None:
+    rows = reader.rows(Lookup(CURSORS, [_encode_key(key)]))
     if not rows:
         return None
     _, value, height, stale = rows[0]
@@ -24,13 +24,13 @@ def read(session: Session, key: str) -> str | None:
     return str(value)
 
 
-def write(session: Session, cursor: Cursor) -> None:
+def write(transactions: Transactions, cursor: Cursor) -> None:
     check_cursor(cursor)
-    session.transact(lambda draft: put(draft, [(cursor, draft.head.tail.tip)]), blind=True)
+    transactions.run(lambda draft: put(draft, [(cursor, draft.head.tip)]), optimistic=True)
 
 
-def clear(session: Session, key: str) -> None:
-    session.write(Erase(CURSORS, [_encode_key(key)]))
+def clear(transactions: Transactions, key: str) -> None:
+    transactions.write(Erase(CURSORS, [_encode_key(key)]))
 
 
 def put(draft: Draft, cursors: Iterable[tuple[Cursor, int | None]]) -> None:
@@ -48,15 +48,11 @@ def put(draft: Draft, cursors: Iterable[tuple[Cursor, int | None]]) -> None:
         draft.writes.append(Upsert(CURSORS, [value for row in rows.values() for value in row]))
 
 
-def put_staged(draft: Draft, blocks: Sequence[Staged]) -> None:
-    put(draft, [(cursor, staged.block.number) for staged in blocks for cursor in staged.cursors])
-
-
-def mark_stale(session: Session, draft: Draft, tip: int) -> None:
+def mark_stale(draft: Draft, tip: int) -> None:
     """Mark the cursors above a new tip for good: the tip passing them again does not mend them."""
     values = [
         item
-        for key, value, height, stale in session.walk(Scan(CURSORS, PAGE))
+        for key, value, height, stale in draft.reader.walk(Scan(CURSORS, PAGE))
         if not stale and height is not None and height > tip
         for item in (key, value, height, True)
     ]

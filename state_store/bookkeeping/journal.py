@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from state_store.bookkeeping.coverage import bundle_of
-from state_store.session import PAGE, Session
-from state_store.storage import Scan, StoredKey, StoredRow, Table
+from state_store.bookkeeping.bundles import bundle_of
+from state_store.bookkeeping.reader import Reader
+from state_store.storage import PAGE, Scan, StoredKey, StoredRow, Table
 from state_store.storage.layout import JOURNAL
 
 #: A longer row would spill out of a SQLite page into one of its own, mostly empty.
@@ -59,9 +59,9 @@ def count(parts: Iterable[StoredRow]) -> int:
 
 
 def entries(
-    session: Session, table: Table, first: int, last: int
+    reader: Reader, table: Table, first: int, last: int
 ) -> Iterator[tuple[int, int, list[StoredKey]]]:
-    return unpacked(table, session.walk(scan(table.name, first, last)))
+    return unpacked(table, reader.walk(scan(table.name, first, last)))
 
 
 def summarise(table: Table, parts: Iterable[StoredRow]) -> Summary:

@@ -11,10 +11,8 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
-from state_store.storage import Table
+from state_store.storage import PAGE, Table
 
-#: Rows to a request, where a read takes several.
-PAGE = 1000
 _PAGE_BYTES = 32 * 2**20
 #: A whole page of rows up to this size is within the bytes of a page.
 _SMALL_BYTES = _PAGE_BYTES // PAGE

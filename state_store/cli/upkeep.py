@@ -73,7 +73,7 @@ def _declared(name: str) -> list[Any]:
 def upgrade(url: Url, namespace: Namespace = None, json: Json = False) -> None:
     """Bring a store to this release's format. Older releases then refuse it."""
     with writing(url, namespace) as store, output.progress("Upgrading") as progress:
-        before = store._session.fresh()
+        before = reader_of(store).fresh()
         store.migrate(progress=progress)
     if json:
         output.write_json(

@@ -12,9 +12,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
-from state_store.blocks import BlockRef, load_block
-from state_store.bookkeeping.coverage import bundle_of, bundle_span, check_covered
+from state_store.blocks import BlockRef, check_span
+from state_store.bookkeeping.block_records import load_block
+from state_store.bookkeeping.bundles import bundle_of, bundle_span
 from state_store.bookkeeping.head import Head
+from state_store.bookkeeping.reader import Reader
 from state_store.errors import (
     BackendError,
     BlockNotRetainedError,
@@ -24,16 +26,14 @@ from state_store.errors import (
 )
 from state_store.extras import needs
 from state_store.jobs.importing.columns import fold
-from state_store.reads import arrow, history, listing
+from state_store.reads import arrow, events, history, listing
 from state_store.reads.references import Pin, pin_at
 from state_store.results import Progress
 from state_store.schema.codec import Codec, to_dict
 from state_store.schema.declarations import Entity, Event, Row
-from state_store.session import PAGE, Rows, Session
-from state_store.storage import Lookup, Query, Scan, pages
+from state_store.storage import PAGE, Lookup, Query, Rows, Scan, pages
 from state_store.storage.layout import BLOCKS, BUNDLES, JOURNAL
-from state_store.store import Store
-from state_store.writes.ranges import check_span
+from state_store.store import Store, reader_of
 
 with needs("arrow"):
     import pyarrow as pa
@@ -86,7 +86,7 @@ def export_table(
     Raises what a view's reads raise, `OSError`, and `InvalidValueError` for text that CSV cannot
     hold safely: a NUL, or a spreadsheet's formula unless `allow_formulas`.
     """
-    path, session = Path(path), store._settled()
+    path, reader = Path(path), reader_of(store)
     writers: dict[str, Callable[[BinaryIO, _Shape, Iterable[Rows]], None]] = {
         ".csv": partial(_write_csv, allow_formulas=allow_formulas),
         **dict.fromkeys((".jsonl", ".ndjson", ".json"), _write_lines),
@@ -95,10 +95,10 @@ def export_table(
     write = writers.get(path.suffix.lower())
     if write is None:
         raise InvalidValueError(f"cannot tell the format of {path}; end it in {', '.join(writers)}")
-    codec = session.codec(entity) if at is None else session.codec(entity, "entity", "event")
+    codec = reader.codec(entity) if at is None else reader.codec(entity, "entity", "event")
     if start is not None:
-        codec = session.codec(entity, "event")
-    height, shape, stored = _state(session, codec, at, start)
+        codec = reader.codec(entity, "event")
+    height, shape, stored = _state(reader, codec, at, start)
     tally = _Tally(codec.name, progress)
     with _replacing(path) as file:
         write(file, shape, tally.count(stored))
@@ -119,25 +119,25 @@ def export_bundles(
     changed. Bundles that begin below the height `start` are left alone. Raises `OSError`, and
     `BlockNotRetainedError` for a bundle that is due but has lost writes to pruning.
     """
-    session = store._settled()
-    codec = session.codec(entity, "entity", "event")
+    reader = reader_of(store)
+    codec = reader.codec(entity, "entity", "event")
     folder, tally = Path(folder, codec.name), _Tally(codec.name, progress)
     revisions = {bundle.number: bundle.revision for bundle in store.bundles(entity) if bundle.rows}
     folder.mkdir(parents=True, exist_ok=True)
     files = {int(path.stem) for path in folder.iterdir() if _BUNDLE_FILE.fullmatch(path.name)}
-    report, head = BundlesExported([], [], []), session.fresh()
+    report, head = BundlesExported([], [], []), reader.fresh()
     paths = {
         number: folder / f"{number:07}.parquet"
         for number in sorted(revisions.keys() | files)
-        if _first_height(session, codec, number) >= start
+        if _first_height(reader, codec, number) >= start
     }
     labels = {number: _label(path) for number, path in paths.items()}
     # All files have a column of times, or none has. A file that is up to date tells which.
-    shape = _Shape(codec, heights=True, read_times=session.rows)
+    shape = _Shape(codec, heights=True, read_times=reader.rows)
     if not any(
         shape.time in schema.names
         if held is not None and held == revisions.get(number)
-        else _has_fractions(codec, session.rows, *bundle_span(number))
+        else _has_fractions(codec, reader.rows, *bundle_span(number))
         for number, (held, schema) in labels.items()
     ):
         shape = _Shape(codec, heights=True)
@@ -145,10 +145,10 @@ def export_bundles(
         held, schema = labels[number]
         # New fields call for a new file, unless the old one is all that is left of its writes.
         if (held is not None and held == revisions.get(number)) and (
-            schema == shape.schema or _pruned(session, head, codec, number)
+            schema == shape.schema or _pruned(reader, head, codec, number)
         ):
             report.unchanged.append(number)
-        elif number in revisions and _write_bundle(session, shape, number, path, tally):
+        elif number in revisions and _write_bundle(reader, shape, number, path, tally):
             report.written.append(number)
         elif held is not None:
             path.unlink()
@@ -222,29 +222,17 @@ class _Tally:
 
 
 def _state(
-    session: Session, codec: Codec, at: object, start: int | None
+    reader: Reader, codec: Codec, at: object, start: int | None
 ) -> tuple[int | None, _Shape, Iterator[Rows]]:
-    if not codec.declaration.in_blocks:
-        session.fresh()  # the size of a page must allow for what other handles have written
-        return None, _Shape(codec), pages(session.rows, Scan(codec.table, session.page_rows(codec)))
-    pin = pin_at(session, at)[1]
-    if pin is None:
-        return None, _Shape(codec, heights=codec.kind == "event"), iter(())
-    size = session.page_rows(codec)
-    if codec.kind == "entity":
-        fetch = partial(listing.pinned, pin, codec)
-        return pin.height, _Shape(codec), listing.all_pages(codec.table, fetch, size)
-    first = session.schema.starts[codec.name] if start is None else check_span(start, pin.height)[0]
-
-    def read(query: Query) -> Rows:
-        head, (rows,) = session.read(query)
-        pin.check_branch(head, codec.name)
-        check_covered(session, head, codec.name, first, min(pin.through, head.tail.height))
-        return rows
-
+    pin = pin_at(reader, at)[1] if codec.declaration.in_blocks else None
+    if pin is None or codec.kind != "event":
+        shape = _Shape(codec, heights=codec.kind == "event")
+        return pin.height if pin else None, shape, listing.whole_table(reader, codec, pin)
+    first = reader.catalog.starts[codec.name] if start is None else check_span(start, pin.height)[0]
+    read = partial(events.read_covered, pin, codec.name, first)
     timed = _has_fractions(codec, read, first, pin.height)
     shape = _Shape(codec, heights=True, read_times=read if timed else None)
-    return pin.height, shape, pages(read, Scan(codec.table, size, first=first, last=pin.height))
+    return pin.height, shape, listing.whole_table(reader, codec, pin, first)
 
 
 @contextmanager
@@ -350,26 +338,26 @@ def _label(path: Path) -> tuple[int | None, Any]:
         return None, None
 
 
-def _first_height(session: Session, codec: Codec, number: int) -> int:
-    return max(bundle_span(number)[0], session.schema.starts[codec.name])
+def _first_height(reader: Reader, codec: Codec, number: int) -> int:
+    return max(bundle_span(number)[0], reader.catalog.starts[codec.name])
 
 
-def _pruned(session: Session, head: Head, codec: Codec, number: int) -> bool:
-    return _first_height(session, codec, number) <= head.floors.get(codec.name, -1)
+def _pruned(reader: Reader, head: Head, codec: Codec, number: int) -> bool:
+    return _first_height(reader, codec, number) <= head.floors.get(codec.name, -1)
 
 
 class _Changed(Exception):
     """The bundle changed while it was being read."""
 
 
-def _write_bundle(session: Session, shape: _Shape, number: int, path: Path, tally: _Tally) -> bool:
+def _write_bundle(reader: Reader, shape: _Shape, number: int, path: Path, tally: _Tally) -> bool:
     """Write a bundle as it was at one revision. False if a revert has emptied it meanwhile."""
     codec = shape.codec
     name, (first, last) = codec.name, bundle_span(number)
 
     def look() -> tuple[Head, int, int]:
-        head, (rows,) = session.read(Scan(BUNDLES, 1, equal=(name,), first=number, last=number))
-        if _pruned(session, head, codec, number):
+        head, (rows,) = reader.read(Scan(BUNDLES, 1, equal=(name,), first=number, last=number))
+        if _pruned(reader, head, codec, number):
             floor = head.floors[name]
             raise BlockNotRetainedError(
                 f"bundle {number} of {name} (blocks {first} to {last}) reaches the pruned floor "
@@ -377,7 +365,7 @@ def _write_bundle(session: Session, shape: _Shape, number: int, path: Path, tall
                 f"--from {bundle_span(bundle_of(floor))[1] + 1}",
                 first,
                 floor,
-                head.tail.height,
+                head.height,
             )
         return (head, rows[0][2], rows[0][3]) if rows else (head, 0, 0)
 
@@ -387,11 +375,11 @@ def _write_bundle(session: Session, shape: _Shape, number: int, path: Path, tall
             return False
         # New blocks change the revision but not the heights below them, so an export keeps up
         # with a writer: the file holds the revision that it began at.
-        top = min(last, before.tail.height)
-        pin = Pin(session, before, top, top)
+        top = min(last, before.height)
+        pin = Pin(reader, before, top, top)
         try:
             with _replacing(path) as file:
-                stored = tally.count(history.writes(session, codec, first, top))
+                stored = tally.count(history.writes(reader, codec, first, top))
                 _write_parquet(file, shape, stored, revision)
                 after, _, latest = look()
                 if latest != revision:

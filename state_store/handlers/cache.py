@@ -1,155 +1,186 @@
-"""The rows that a run's handlers see: the store, under the blocks that are not committed yet."""
+"""The rows that a stream's handlers see: the store, under the blocks that are not committed yet."""
 
 from __future__ import annotations
 
-from collections import defaultdict
+import threading
 from collections.abc import Sequence
 from functools import cache, partial
+from typing import TypeAlias
 
 from state_store.bookkeeping.coverage import check_covered
-from state_store.reads import listing
-from state_store.reads.by_key import holding
-from state_store.reads.listing import Slice
+from state_store.bookkeeping.reader import Reader
+from state_store.reads import past_pages
+from state_store.reads.listing import all_pages, pinned
 from state_store.reads.references import Pin
+from state_store.reads.slices import Slice
 from state_store.schema.codec import Codec
-from state_store.session import Rows
-from state_store.storage import Seek, StoredKey, StoredRow, Table
-from state_store.writes.encoding import Staged
-from state_store.writes.stream import Run
+from state_store.storage import Rows, Seek, StoredKey, StoredRow, Table
+from state_store.storage.versions import holding, is_delete
+from state_store.writes.encoding import EncodedBlock
+from state_store.writes.stream import Base, Stream
 
 #: The cache starts afresh once it has taken in about this many bytes.
 _CACHE_BYTES = 192 * 2**20
+#: What Python's objects add to each cached row.
 _ENTRY_BYTES = 300
-#: A listing sorts uncommitted writes into its page. Beyond this many, committing them is cheaper.
+#: A listing sorts uncommitted writes into its page. Beyond this many blocks, it commits them first.
 _OVERLAY_BLOCKS = 200
 #: After this many requests to a server for a table, it is fetched whole, if it is this small.
 _MISSES_BEFORE_WHOLE = 50
 _WHOLE_ROWS = 20_000
 
-
-class Cached(dict[StoredKey, StoredRow | None]):
-    """One table's rows, with None for a key that is known to be absent."""
-
-    #: Whether every row of the table is here, so that a miss needs no request.
-    whole = False
-    misses = 0
+#: One table's rows, with None for a key that is known to be absent.
+Cached: TypeAlias = dict[StoredKey, StoredRow | None]
 
 
-class WorkingSet:
-    """A cache in which every key that a waiting block wrote is present, so a miss is safe."""
+class Cache:
+    """Each cached table has every key that a waiting block wrote, so the store can answer a miss.
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._session = run.session
-        self._tables: defaultdict[Codec, Cached] = defaultdict(Cached)
+    The tasks of an async handler may fetch on several threads at once, so rows are added under a
+    lock, and never replace one that is there.
+    """
+
+    def __init__(self, reader: Reader, stream: Stream) -> None:
+        self.backfill = stream.backfill
+        self._reader, self._stream = reader, stream
+        self._seeker = cache(reader.storage.seeker)
+        self._lock = threading.RLock()
+        self._tables: dict[Codec, Cached] = {}
+        #: The tables whose every row is here, so that a miss needs no request.
+        self._whole: set[Codec] = set()
+        self._misses: dict[Codec, int] = {}
         self._bytes = 0
-        self._seeker = cache(run.session.storage.seeker)
 
-    def refresh(self) -> None:
-        """Catch up with the store between blocks, forgetting what others have changed."""
-        run = self._run
-        before, reached = run.base, run.committed
-        run.refresh()
-        head = run.base
-        moved = head.upset != before.upset if run.backfill else head.mover != before.mover
-        moved = moved or run.committed != reached
-        for codec in list(self._tables):
-            if moved or head.rewritten.get(codec.name) != before.rewritten.get(codec.name):
-                del self._tables[codec]
-
-    def owns(self, codec: Codec) -> bool:
-        return not self._run.backfill or codec.name in self._run.backfill
-
-    def open(self, codec: Codec, height: int) -> Cached:
+    def rows_of(self, codec: Codec, height: int) -> Cached:
         """The cached rows of a table that a handler is to read at a height."""
-        run, name = self._run, codec.name
-        if name not in run.read and self.owns(codec):
-            # In this order, since a flush in another thread sets them in the other.
-            start, committed, head = self._session.schema.starts[name], run.committed, run.base
-            if height < start:
-                check_covered(self._session, head, name, start, height)
-            if committed >= start:
-                check_covered(self._session, head, name, start, committed)
-        run.read.add(name)
-        return self._tables[codec] if self.owns(codec) else Cached()
+        first_read = self._stream.note_read(codec.name)
+        if not first_read and (rows := self._tables.get(codec)) is not None:
+            return rows
+        if not self._is_written_here(codec):
+            return {}  # it may differ at each height
+        (head, committed), waiting = self._stream.waiting()
+        start = self._reader.catalog.starts[codec.name]
+        if height < start or committed >= start:
+            check_covered(
+                self._reader, head, codec.name, start, height if height < start else committed
+            )
+        with self._lock:
+            if codec not in self._tables:
+                written = (block.tables.get(codec, {}) for block in waiting)
+                self._tables[codec] = {key: row for some in written for key, row in some.items()}
+                if committed < start:
+                    self._whole.add(codec)
+            return self._tables[codec]
 
-    def load(self, codec: Codec, cached: Cached, keys: Sequence[StoredKey], height: int) -> None:
-        """Fetch keys that are not cached, for the handler of the block at `height`."""
-        table, committed = codec.table, self._run.committed
-        rows: Rows = []
-        if not self.owns(codec):
-            _, (rows,) = self._pin(height).read(codec, Seek(table, keys, height))
-        elif committed < self._session.schema.starts[codec.name]:
-            cached.whole = True
-        elif not cached.whole:
-            height = committed
+    def is_whole(self, codec: Codec) -> bool:
+        return codec in self._whole
+
+    def fetch(
+        self,
+        codec: Codec,
+        cached: Cached,
+        keys: Sequence[StoredKey],
+        height: int,
+    ) -> None:
+        """Add to `cached` the rows of keys that it lacks, for the handler of a block."""
+        if codec in self._whole:
+            return
+        table = codec.table
+        if self._is_written_here(codec):
+            height = self._stream.base.height
             rows = self._seek(table, keys, height)
-            cached.misses += 1
-            if cached.misses == _MISSES_BEFORE_WHOLE and not self._session.storage.local:
-                self._load_whole(codec, cached, height)
-        found: dict[StoredKey, StoredRow | None] = dict.fromkeys(keys)
-        for row in holding(codec, rows, height) if rows else ():
-            found[table.key_of(row)] = row
-        if cached.whole:  # and so it may have some of these by now
-            found = {key: row for key, row in found.items() if key not in cached}
-        cached.update(found)  # all at once: another task may be reading
-        self._bytes += _ENTRY_BYTES * len(keys) + codec.size(rows, 0)
+        else:
+            _, (rows,) = self._pin(height).read(codec, Seek(table, keys, height))
+        with self._lock:
+            self._add(table, cached, holding(table, rows, height))
+            for key in keys:
+                cached.setdefault(key, None)
+            self._bytes += _ENTRY_BYTES * (len(keys) - len(rows))
+            self._misses[codec] = misses = self._misses.get(codec, 0) + 1
+        remote = not self._reader.storage.local
+        if misses == _MISSES_BEFORE_WHOLE and remote and self._is_written_here(codec):
+            self._fetch_whole(codec, cached, height)
 
-    def _load_whole(self, codec: Codec, cached: Cached, height: int) -> None:
-        fetch = partial(listing.as_of, self._session.read, self._session, codec, height)
-        count = 0
-        for rows in listing.all_pages(codec.table, fetch, self._session.page_rows(codec)):
-            for row in rows:
-                cached.setdefault(codec.table.key_of(row), row)
-            count += len(rows)
-            self._bytes += _ENTRY_BYTES * len(rows) + codec.size(rows, 0)
-            if count > _WHOLE_ROWS or self._bytes > _CACHE_BYTES // 2:
-                return
-        cached.whole = True
+    def take_in(self, block: EncodedBlock) -> None:
+        """Update the cache with a block that has just joined the stream."""
+        with self._lock:
+            for codec, written in block.tables.items():
+                if (cached := self._tables.get(codec)) is not None:
+                    cached.update(written)
+                    self._bytes += _ENTRY_BYTES * len(written) + codec.table.size(
+                        written.values(), 0
+                    )
+            if self._bytes > _CACHE_BYTES:
+                self._forget(list(self._tables))
+                self._bytes = 0
 
-    def keep(self, staged: Staged) -> None:
-        """Take in a finished block, which must be waiting or committed by now."""
-        self._take_in(staged)
-        if self._bytes > _CACHE_BYTES:
-            self._tables = defaultdict(Cached)
-            for block in self._run.waiting[:]:
-                self._take_in(block)
-            self._bytes = 0  # those rows are the batch's, which has a bound of its own
+    def forget_changed(self, before: Base, now: Base) -> None:
+        """Drop what other writers have changed between two bases of the stream."""
+        old, new = before.head, now.head
+        undone, moved = new.undo_position != old.undo_position, new.tip_writer != old.tip_writer
+        everything = (undone if self.backfill else moved) or now.height != before.height
+        with self._lock:
+            self._forget(
+                [
+                    codec
+                    for codec in self._tables
+                    if everything or new.rewritten.get(codec.name) != old.rewritten.get(codec.name)
+                ]
+            )
 
-    def _take_in(self, block: Staged) -> None:
-        for codec, writes in block.writes.items():
-            if codec.kind == "entity":
-                self._tables[codec].update(writes)
-                self._bytes += _ENTRY_BYTES * len(writes) + codec.size(writes.values(), 0)
-
-    def slice(self, codec: Codec, staged: Staged, keys: Slice, limit: int) -> Rows:
-        """The first rows of a slice, as the handler of `staged` sees them."""
-        run, table = self._run, codec.table
-        if not self.owns(codec):
-            return listing.pinned(self._pin(staged.block.number), codec, keys, limit)
-        if len(run.waiting) > _OVERLAY_BLOCKS:
-            run.flush()
+    def slice(self, codec: Codec, block: EncodedBlock, keys: Slice, limit: int) -> Rows:
+        """The first rows of a slice, as the handler of a block sees them."""
+        reader, table = self._reader, codec.table
+        if not self._is_written_here(codec):
+            return pinned(self._pin(block.block.number), codec, keys, limit)
+        if len(self._stream.waiting()[1]) > _OVERLAY_BLOCKS:
+            self._stream.flush()
+        base, waiting = self._stream.waiting()
         # Copies, because other tasks of an async handler may be writing meanwhile.
+        written = (it.tables.get(codec, {}).copy() for it in (*waiting, block))
         overlay = {
-            key: row
-            for block in [*run.waiting, staged]
-            for key, row in block.writes.get(codec, {}).copy().items()
-            if keys.holds(table.parts(key))
+            k: row for some in written for k, row in some.items() if keys.holds(table.parts(k))
         }
-        upper = table.width + 1
-        wanted = limit + sum(row[upper] is not None for row in overlay.values())
-        session = self._session
-        stored = listing.as_of(session.read, session, codec, run.committed, keys, wanted)
-        merged = {table.key_of(row): row for row in stored if table.key_of(row) not in overlay}
-        merged.update((key, row) for key, row in overlay.items() if row[upper] is None)
-        return [merged[key] for key in sorted(merged, reverse=keys.reverse)[:limit]]
+        deleted = {key for key, row in overlay.items() if is_delete(table, row)}
+        stored = past_pages.rows_at(
+            reader.read, reader, codec, base.height, keys, limit + len(deleted)
+        )
+        merged = {table.key_of(row): row for row in stored} | overlay
+        return [
+            merged[key] for key in sorted(merged.keys() - deleted, reverse=keys.reverse)[:limit]
+        ]
+
+    def _is_written_here(self, codec: Codec) -> bool:
+        return not self.backfill or codec.name in self.backfill
+
+    def _add(self, table: Table, cached: Cached, rows: Rows) -> None:
+        for row in rows:
+            cached.setdefault(table.key_of(row), row)
+        self._bytes += _ENTRY_BYTES * len(rows) + table.size(rows, 0)
+
+    def _forget(self, codecs: list[Codec]) -> None:
+        for codec in codecs:
+            del self._tables[codec]
+            self._whole.discard(codec)
+            self._misses.pop(codec, None)
+
+    def _fetch_whole(self, codec: Codec, cached: Cached, height: int) -> None:
+        reader, count = self._reader, 0
+        fetch = partial(past_pages.rows_at, reader.read, reader, codec, height)
+        for rows in all_pages(codec.table, fetch, reader.page_rows(codec)):
+            with self._lock:
+                self._add(codec.table, cached, rows)
+            if (count := count + len(rows)) > _WHOLE_ROWS or self._bytes > _CACHE_BYTES // 2:
+                return
+        with self._lock:
+            self._whole.add(codec)
 
     def _seek(self, table: Table, keys: Sequence[StoredKey], height: int) -> Rows:
         seek = self._seeker(table) if len(keys) == 1 else None
         found = seek(keys[0], height) if seek else None
         if found is None:
-            return self._session.rows(Seek(table, keys, height))
+            return self._reader.rows(Seek(table, keys, height))
         return [(*table.parts(keys[0]), -1, *found[1:])]  # nothing here needs its true `_lower`
 
     def _pin(self, height: int) -> Pin:
-        return Pin(self._session, self._run.base, height, height)
+        return Pin(self._reader, self._stream.base.head, height, height)

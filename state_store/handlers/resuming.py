@@ -1,59 +1,72 @@
-"""Taking a stream's items through a run, one step at a time.
-
-A step that may wait on the database is a method of its own, so that an async driver can hand
-exactly those to a thread.
-"""
+"""Where a stream's block falls: among those applied before, among the new, or past a backfill."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+from enum import Enum, auto
 
-from state_store.blocks import Block, Revert, load_block
+from state_store.blocks import Block, Revert
 from state_store.bookkeeping import chain, spans
+from state_store.bookkeeping.block_records import load_block
 from state_store.bookkeeping.coverage import consensus
-from state_store.bookkeeping.head import Tail
-from state_store.errors import BlockOrderError, ForkError, InvalidValueError, show
-from state_store.handlers.cache import WorkingSet
+from state_store.bookkeeping.head import ChainEnd
+from state_store.errors import BlockOrderError, ForkError, InvalidValueError
+from state_store.handlers.cache import Cache
 from state_store.limits import MAX_HEIGHT
-from state_store.schema.codec import Codec
-from state_store.schema.declarations import Kind, Row
-from state_store.session import PAGE, Session
-from state_store.storage import Scan, StoredRow
+from state_store.storage import PAGE, Scan, StoredRow
 from state_store.storage.layout import BLOCKS
-from state_store.writes import revert
-from state_store.writes.encoding import Staged, begin
-from state_store.writes.stream import Run
+from state_store.writes.committer import Committer
+from state_store.writes.operations import undo
+from state_store.writes.stream import Stream
 
 
-def unpack(item: Any) -> tuple[Staged, Any]:
-    if not (isinstance(item, (tuple, list)) and len(item) == 2):
-        raise InvalidValueError(f"a stream yields (Block, payload) or Revert, not {show(item)}")
-    return begin(item[0]), item[1]
+class Next(Enum):
+    APPLY = auto()
+    SKIP = auto()
+    STOP = auto()
 
 
-class Process:
-    def __init__(self, session: Session, entities: Iterable[type[Row]] | None = None) -> None:
-        self.session = session
-        self.run = Run(session, None if entities is None else session.block_tables(entities))
-        self.rows = WorkingSet(self.run)
+class Resumption:
+    """With `resumes`, leading blocks that were applied before are checked and skipped."""
+
+    def __init__(self, committer: Committer, stream: Stream, cache: Cache, resumes: bool) -> None:
+        self._committer, self._reader = committer, committer.reader
+        self._stream, self._cache = stream, cache
         #: True until the first block that has not been applied before.
-        self.resuming = True
-        self._skipped = Tail()
+        self._resuming = resumes
+        self._skipped = ChainEnd()
+        self._last_applied = -1
+        #: A page of block records, and the heights up to which it and the coverage are known good.
         self._recorded: dict[int, StoredRow] = {}
         self._recorded_through = self._covered_through = -1
-        self._stops_at_tip = bool(self.run.backfill) and self.run.base.tail.tip is not None
+        self._stops_at_tip = bool(stream.backfill) and stream.base.head.tip is not None
         self._limit = self._end_of_gap()
 
-    def codec(self, cls: type[Row], *kinds: Kind) -> Codec:
-        """A handler's rows are kept by class, so it must use the one that the handle declares."""
-        codec = self.session.codec(cls, *kinds)
-        if self.session.schema.declared[codec.name] is not cls:
-            raise InvalidValueError(
-                f"this {cls.__name__} is not the class that the handle has for {codec.name}; "
-                "connect with it, or use store.entities"
-            )
-        return codec
+    def decide_at_once(self, block: Block) -> Next | None:
+        """What to do with a block, or None if `decide` must ask the database."""
+        if self._resuming:
+            if block.number > min(self._stream.base.height, self._recorded_through):
+                return None
+            return self._skip(block)
+        if block.number > self._limit or self._stream.is_empty:
+            return None
+        self._last_applied = block.number
+        return Next.APPLY
+
+    def decide(self, block: Block) -> Next:
+        stream, height = self._stream, block.number
+        if height > self._limit:
+            stream.flush()
+        if stream.is_empty and not (self._resuming and height <= stream.base.height):
+            self._refresh()
+        while height > self._limit:
+            if stream.base.height >= self._limit:
+                return Next.STOP  # raising the tip would stop the process that follows it
+            stream.cover_up_to(self._limit)  # the source has passed the rest of this gap
+            self._refresh()
+        if self._resuming and height <= stream.base.height:
+            return self._skip(block)
+        self._resuming, self._last_applied = False, height
+        return Next.APPLY
 
     def revert(self, item: Revert) -> None:
         if self._stops_at_tip:
@@ -61,98 +74,64 @@ class Process:
                 "a backfill cannot revert, which would move the tip of every table; give it a "
                 "stream of the final chain, and leave reverts to the process at the tip"
             )
-        try:
-            self.run.flush()
-        except BaseException:
-            self.session.failed.revert_failed = True
-            raise
-        revert.revert_to(self.session, item.at, item.cursor)
-        self._refresh()
-        self._skipped, self.run.position = Tail(), self.run.base.position
+        self._committer.guard.note_failed_revert()  # until it has happened
+        self._stream.flush()
+        self._committer.revert(undo(item.at, item.cursor))
+        self._refresh(after_own_revert=True)
+        self._skipped = ChainEnd()
 
-    def skips(self, block: Block) -> bool:
-        """Skip a block that was applied before, if the records in hand are enough to tell."""
-        known = self.resuming and block.number <= min(self.run.committed, self._recorded_through)
-        if known:
-            self._check_recorded(block)
-        return known
-
-    def must_prepare(self, block: Block) -> bool:
-        """Whether `prepare` has anything to do for this block."""
-        return self.resuming or not self.run.waiting or block.number > self._limit
-
-    def prepare(self, block: Block) -> bool | None:
-        """True if the block is to be applied, False if it is skipped, None if the stream ends."""
-        run = self.run
-        if block.number > self._limit:
-            run.flush()
-        if not run.waiting and not (self.resuming and block.number <= run.committed):
-            self._refresh()
-        while block.number > self._limit:
-            if run.committed >= self._limit:
-                return None  # raising the tip would stop the process that follows it
-            run.cover_up_to(self._limit)  # the stream has passed the rest of this gap
-            self._refresh()
-        if self.resuming and block.number <= run.committed:
-            self._check_recorded(block)
-            return False
-        self.resuming = False
-        return True
-
-    def finish(self, staged: Staged) -> None:
-        self.run.add(staged)
-        self.rows.keep(staged)
-
-    def _refresh(self) -> None:
-        run = self.run
-        reached = run.committed
-        self.rows.refresh()
+    def _refresh(self, *, after_own_revert: bool = False) -> None:
+        stream, before = self._stream, self._stream.base
+        stream.refresh(after_own_revert=after_own_revert)
+        self._cache.forget_changed(before, stream.base)
         self._recorded_through = -1
-        if run.backfill and run.committed > reached and not self.resuming:
-            # A gap has closed, and what lies above it is someone else's work.
-            self.resuming, self._skipped = True, Tail(run.last_added)
-        self._limit = self._end_of_gap()
+        if stream.backfill:
+            if stream.base.height > before.height and not self._resuming:
+                # A gap has closed, and what lies above it is someone else's work.
+                self._resuming, self._skipped = True, ChainEnd(self._last_applied)
+            self._limit = self._end_of_gap()
 
     def _end_of_gap(self) -> int:
-        """The highest height that this run may write without replacing covered ones."""
-        run, starts = self.run, self.session.schema.starts
-        top = run.base.tail.height if self._stops_at_tip else MAX_HEIGHT
-        gaps = spans.union(
-            spans.missing(run.base.covered.get(name, ()), starts[name], top)
-            for name in run.backfill or ()
+        """The highest height that the stream may write without replacing covered ones."""
+        head, tables, starts = (
+            self._stream.base.head,
+            self._stream.backfill,
+            self._reader.catalog.starts,
         )
-        for name in run.backfill or ():
-            if gaps and (done := spans.within(run.base.covered.get(name, ()), *gaps[0])):
+        if not tables:
+            return MAX_HEIGHT
+        top = head.height if self._stops_at_tip else MAX_HEIGHT
+        covered = {name: head.covered.get(name, ()) for name in tables}
+        gaps = spans.union(spans.missing(covered[name], starts[name], top) for name in tables)
+        for name in tables:
+            if gaps and (done := spans.within(covered[name], *gaps[0])):
                 raise InvalidValueError(
                     f"{name} has processed blocks {done[0][0]} to {done[0][1]}, which another of "
                     "these tables lacks; backfill them one at a time, or its rows would be replaced"
                 )
         return gaps[0][1] if gaps else top
 
-    def _check_recorded(self, block: Block) -> None:
+    def _skip(self, block: Block) -> Next:
         """Refuse to skip a block unless it is the one that was applied at its height."""
-        number, run, schema = block.number, self.run, self.session.schema
+        height, reader, head = block.number, self._reader, self._stream.base.head
         self._skipped = chain.follow(self._skipped, block)
-        names = run.backfill or schema.followed
-        if number > self._recorded_through:
-            rows = self.session.rows(Scan(BLOCKS, PAGE, first=number))
-            self._recorded = {row[0]: row for row in rows}
-            self._recorded_through = rows[-1][0] if rows else number
-            self._covered_through = min(
-                (consensus(self.session, run.base, name) for name in names), default=-1
-            )
-        if number > self._covered_through:
-            for name in names:
-                covered = run.base.covered.get(name, ())
-                if schema.starts[name] <= number and not spans.holds(covered, number):
+        tables, starts = self._stream.backfill or reader.catalog.block_tables, reader.catalog.starts
+        if height > self._recorded_through:
+            self._recorded = {row[0]: row for row in reader.rows(Scan(BLOCKS, PAGE, first=height))}
+            self._recorded_through = max(self._recorded, default=height)
+            self._covered_through = min((consensus(reader, head, it) for it in tables), default=-1)
+        if height > self._covered_through:
+            for name in tables:
+                if starts[name] <= height and not spans.holds(head.covered.get(name, ()), height):
                     raise BlockOrderError(
-                        f"block {number} is not above the tip, and {name} has not processed it; "
+                        f"block {height} is not above the tip, and {name} has not processed it; "
                         "backfill it with process(..., entities=[...]) or write_range"
                     )
-        if number in self._recorded:
-            chain.complete(load_block(self._recorded[number]), block)
-        elif any(schema.starts[name] <= number for name in names):
+        if height in self._recorded:
+            chain.complete(load_block(self._recorded[height]), block)
+        elif any(starts[name] <= height for name in tables):
             raise ForkError(
-                f"the stream has a block {number}, but that height was processed as empty; "
+                f"the stream has a block {height}, but that height was processed as empty; "
                 "if the chain has reorganised, rewind first"
             )
+        return Next.SKIP

@@ -9,43 +9,41 @@ from functools import partial
 from typing import Any
 
 from state_store.blocks import Block, Cursor, Delete
+from state_store.bookkeeping.reader import Reader
 from state_store.errors import ClosedError, InvalidValueError, show
-from state_store.handlers.cache import Cached
-from state_store.handlers.resuming import Process
+from state_store.handlers.cache import Cache, Cached
 from state_store.reads import listing
 from state_store.results import Page
 from state_store.schema.codec import Codec
-from state_store.schema.declarations import E, Entity, Event
-from state_store.writes.encoding import Staged, Writes, stage
+from state_store.schema.declarations import E, Entity, Event, Kind
+from state_store.storage.versions import is_delete
+from state_store.writes.encoding import EncodedBlock, RowsByKey, encode
 
 _MISSING: Any = object()
-_NO_WRITES: Writes = {}
+_NO_WRITES: RowsByKey = {}
 
 
 class BlockState:
     """The state during one block: everything before it, and the block's own writes so far."""
 
-    __slots__ = ("_process", "_reading", "_staged", "_writing", "block")
+    __slots__ = ("_cache", "_encoded", "_reader", "_reading", "_writing", "block")
 
-    def __init__(self, process: Process, staged: Staged) -> None:
-        self.block: Block = staged.block
-        self._process = process
-        self._staged: Staged | None = staged
+    def __init__(self, reader: Reader, cache: Cache, encoded: EncodedBlock) -> None:
+        self.block: Block = encoded.block
+        self._reader, self._cache = reader, cache
+        self._encoded: EncodedBlock | None = encoded
         # The tables already checked for this block, so that later calls go straight to the rows.
-        self._reading: dict[type[Any], tuple[Codec, Cached, dict[Codec, Writes]]] = {}
-        self._writing: dict[type[Any], tuple[Codec, Writes]] = {}
+        self._reading: dict[type[Any], tuple[Codec, Cached, dict[Codec, RowsByKey]]] = {}
+        self._writing: dict[type[Any], tuple[Codec, RowsByKey]] = {}
 
     def get(self, entity: type[E], key: Any) -> E | None:
         """The row with this key. Raises `BlockNotCoveredError` if the table has a gap below."""
         codec, cached, written = self._reading.get(entity) or self._open(entity)
         key = codec.encode_key(key)
-        whole = cached.whole  # first, since another task may be filling the cache
         row = written.get(codec, _NO_WRITES).get(key) or cached.get(key, _MISSING)
         if row is _MISSING:
-            if whole:
-                return None
-            self._process.rows.load(codec, cached, [key], self.block.number)
-            row = cached[key]
+            self._cache.fetch(codec, cached, [key], self.block.number)
+            row = cached.get(key)
         found: E | None = _decode(codec, row)
         return found
 
@@ -54,8 +52,8 @@ class BlockState:
         codec, cached, written = self._open(entity)
         stored, writes = codec.encode_keys(keys), written.get(codec, _NO_WRITES)
         if missing := {key for key in stored if key not in cached and key not in writes}:
-            self._process.rows.load(codec, cached, sorted(missing), self.block.number)
-        return [_decode(codec, writes.get(key) or cached[key]) for key in stored]
+            self._cache.fetch(codec, cached, sorted(missing), self.block.number)
+        return [_decode(codec, writes.get(key) or cached.get(key)) for key in stored]
 
     def list(
         self,
@@ -68,7 +66,7 @@ class BlockState:
     ) -> Page[E]:
         """A page of rows in key order, as `Store.list_current` gives."""
         codec = self._open(entity)[0]
-        fetch = partial(self._process.rows.slice, codec, self._current())
+        fetch = partial(self._cache.slice, codec, self._current())
         return listing.page(codec, fetch, prefix, limit, after, reverse)
 
     def set(self, row: Entity | Event) -> None:
@@ -103,47 +101,57 @@ class BlockState:
 
     def set_cursor(self, cursor: Cursor) -> None:
         """Write a cursor in the same commit as this block."""
-        stage(self._process.session, self._current(), (), cursor)
+        encode(self._reader, self._current(), (), cursor)
 
     def _at_hand(self, entity: type[Entity], keys: Iterable[Any]) -> bool:
         """Whether these keys can be read without waiting."""
-        if self._process.session.storage.local:
+        if self._reader.storage.local:
             return True
         codec, cached, written = self._reading.get(entity) or self._open(entity)
         writes = written.get(codec, _NO_WRITES)
-        return cached.whole or all(
+        return self._cache.is_whole(codec) or all(
             key in cached or key in writes for key in codec.encode_keys(keys)
         )
 
     def _end(self) -> None:
-        self._staged = None
+        self._encoded = None
         self._reading.clear()
         self._writing.clear()
 
-    def _current(self) -> Staged:
-        if self._staged is None:
+    def _current(self) -> EncodedBlock:
+        if self._encoded is None:
             raise ClosedError(f"block {self.block.number} has ended, and its state with it")
-        return self._staged
+        return self._encoded
 
-    def _open(self, entity: type[Entity]) -> tuple[Codec, Cached, dict[Codec, Writes]]:
-        process, written = self._process, self._current().writes
-        codec = process.codec(entity, "entity")
-        self._reading[entity] = codec, process.rows.open(codec, self.block.number), written
-        return self._reading[entity]
+    def _codec(self, cls: type[Any], *kinds: Kind) -> Codec:
+        """A handler's rows are kept by class, so it must use the one that the handle declares."""
+        codec = self._reader.codec(cls, *kinds)
+        if self._reader.catalog.declared[codec.name] is not cls:
+            raise InvalidValueError(
+                f"this {cls.__name__} is not the class that the handle has for {codec.name}; "
+                "connect with it, or use store.entities"
+            )
+        return codec
+
+    def _open(self, entity: type[Entity]) -> tuple[Codec, Cached, dict[Codec, RowsByKey]]:
+        written, codec = self._current().tables, self._codec(entity, "entity")
+        opened = self._reading[entity] = (
+            codec,
+            self._cache.rows_of(codec, self.block.number),
+            written,
+        )
+        return opened
 
     def _write(self, cls: type[Any], mutation: object) -> None:
-        process, staged = self._process, self._current()
-        codec, backfill = process.codec(cls), process.run.backfill
+        encoded, codec, backfill = self._current(), self._codec(cls), self._cache.backfill
         if backfill and codec.name not in backfill:
             raise InvalidValueError(
                 f"this backfill is for {', '.join(backfill)}; it cannot write {codec.name}"
             )
-        stage(process.session, staged, (mutation,))
+        encode(self._reader, encoded, (mutation,))
         if codec.kind == "entity":
-            self._writing[cls] = codec, staged.writes[codec]
+            self._writing[cls] = codec, encoded.tables[codec]
 
 
 def _decode(codec: Codec, row: Any) -> Any:
-    # A cached version's `_upper` says nothing here, unless it marks the record of a delete.
-    width = codec.table.width
-    return None if row is None or row[width] == row[width + 1] else codec.decode(row)
+    return None if row is None or is_delete(codec.table, row) else codec.decode(row)

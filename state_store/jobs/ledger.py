@@ -6,28 +6,29 @@ from collections.abc import Callable
 
 import msgspec
 
-from state_store.bookkeeping.head import Draft
+from state_store.bookkeeping.draft import Draft
+from state_store.bookkeeping.reader import Reader
+from state_store.bookkeeping.transactions import Transactions
 from state_store.errors import BackendError, JobError, show
 from state_store.jobs.job import Job
-from state_store.session import PAGE, Session
-from state_store.storage import Lookup, Scan, StoredRow, Upsert
+from state_store.storage import PAGE, Lookup, Scan, StoredRow, Upsert
 from state_store.storage.layout import JOBS
 
 
-def find(session: Session, id: str) -> Job | None:
+def find(reader: Reader, id: str) -> Job | None:
     plausible = isinstance(id, str) and id.isascii() and len(id) < 100
-    rows = session.rows(Lookup(JOBS, [id])) if plausible else []
+    rows = reader.rows(Lookup(JOBS, [id])) if plausible else []
     return _load(rows[0]) if rows else None
 
 
-def get(session: Session, id: str) -> Job:
-    if (job := find(session, id)) is None:
+def get(reader: Reader, id: str) -> Job:
+    if (job := find(reader, id)) is None:
         raise JobError(f"there is no job {show(id)}; it was cancelled, or the id is mistyped")
     return job
 
 
-def every(session: Session) -> list[Job]:
-    jobs = map(_load, session.walk(Scan(JOBS, PAGE)))
+def every(reader: Reader) -> list[Job]:
+    jobs = map(_load, reader.walk(Scan(JOBS, PAGE)))
     return sorted(jobs, key=lambda job: job.created)
 
 
@@ -38,14 +39,14 @@ def put(draft: Draft, job: Job) -> Job:
     return job
 
 
-def change(session: Session, id: str, edit: Callable[[Job], Job]) -> Job:
+def change(transactions: Transactions, id: str, edit: Callable[[Job], Job]) -> Job:
     """Replace a job with what `edit` makes of it, unless another commit gets in between."""
 
     def plan(draft: Draft) -> Job:
-        job = get(session, id)
+        job = get(draft.reader, id)
         return job if (edited := edit(job)) is job else put(draft, edited)
 
-    return session.transact(plan)
+    return transactions.run(plan)
 
 
 def _load(row: StoredRow) -> Job:

@@ -9,13 +9,13 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, get_args
+from typing import TypeAlias, get_args
 
 import msgspec
 from msgspec.structs import replace
 
-from state_store.blocks import to_height
-from state_store.bookkeeping.head import Draft
+from state_store.blocks import check_span, to_height
+from state_store.bookkeeping.draft import Draft
 from state_store.errors import InvalidValueError, JobError, each, show
 from state_store.extras import needs
 from state_store.jobs import ledger
@@ -27,10 +27,7 @@ from state_store.schema.codec import Codec
 from state_store.schema.declarations import Kind, Row
 from state_store.storage import Erase
 from state_store.storage.layout import JOBS
-from state_store.writes.ranges import check_span
-
-if TYPE_CHECKING:
-    from state_store.store import Store
+from state_store.store import Store, session_of
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -52,8 +49,8 @@ class Jobs:
     """
 
     def __init__(self, store: Store, staging: Staging | None = None) -> None:
-        self._store = store
-        self._session = store._session
+        self._session = session_of(store)
+        self._reader, self._transactions = self._session.reader, self._session.transactions
         self.staging = staging or default_staging()
 
     def init(
@@ -84,7 +81,7 @@ class Jobs:
         request = _request(format, mapping, ignore, dates, first, last, overwrite)
         job = replace(self._new(table, strategy, request, values), staging=self.staging.location)
         url = self.staging.upload_url(job.id)
-        self._session.transact(lambda draft: ledger.put(draft, job))
+        self._transactions.run(lambda draft: ledger.put(draft, job))
         return replace(job, upload_url=url)
 
     def commit(self, id: str) -> Job:
@@ -101,7 +98,7 @@ class Jobs:
         if not staging.exists(id) and self.get(id).state == "initialized":
             raise JobError(f"job {id} has no file yet; put one at its upload URL, then commit")
         return ledger.change(
-            self._session,
+            self._transactions,
             id,
             lambda job: replace(job, state="committed") if job.state == "initialized" else job,
         )
@@ -114,20 +111,20 @@ class Jobs:
 
         def plan(draft: Draft) -> Job:
             draft.writes.append(Erase(JOBS, [id]))
-            return ledger.get(self._session, id)
+            return ledger.get(self._reader, id)
 
-        job = self._session.transact(plan)
+        job = self._transactions.run(plan)
         if staging := staging_of(job, self.staging):
             staging.remove(id)
         return job
 
     def get(self, id: str) -> Job:
         """A job as it is now."""
-        return ledger.get(self._session, id)
+        return ledger.get(self._reader, id)
 
     def list(self) -> builtins.list[Job]:
         """Every job that has not been cancelled, oldest first."""
-        return ledger.every(self._session)
+        return ledger.every(self._reader)
 
     def work(
         self,
@@ -143,7 +140,7 @@ class Jobs:
         with the job as it advances, and last with its outcome: a failed job is not raised.
         """
         stop = stop or threading.Event()
-        worker, finished = Worker(self._store, self.staging, progress, stop), 0
+        worker, finished = Worker(self._session, self.staging, progress, stop), 0
         while not stop.is_set():
             if job := worker.take():
                 finished += worker.run(job).finished
@@ -180,7 +177,7 @@ class Jobs:
         job = self._new(table, strategy, request, values)
         if not job.request.paths:
             raise InvalidValueError("there are no files to load")
-        worker = Worker(self._store, self.staging, progress, threading.Event())
+        worker = Worker(self._session, self.staging, progress, threading.Event())
         job = worker.run(worker.adopt(job))
         if job.state != "done":
             raise JobError(job.error or f"job {job.id} was cancelled, or taken by another worker")
@@ -193,7 +190,7 @@ class Jobs:
         request: Request,
         values: Mapping[str, object] | None,
     ) -> Job:
-        self._session.check_writable()
+        self._transactions.check_writable()
         codec = self._codec(table)
         fitting = _STRATEGIES[codec.kind]
         if strategy not in (None, fitting):
@@ -212,19 +209,19 @@ class Jobs:
             strategy=fitting,
             created=time.time(),
             request=request,
-            position=self._session.fresh().position,
+            position=self._reader.fresh().position,
         )
 
     def _codec(self, table: str | type[Row]) -> Codec:
-        session = self._session
+        reader = self._reader
         if not isinstance(table, str):
-            return session.codec(table)
-        session.fresh()
-        if table not in (stored := session.schema.stored):
+            return reader.codec(table)
+        reader.fresh()
+        if table not in (stored := reader.catalog.stored):
             raise InvalidValueError(
                 f"there is no table {show(table)}; there are {', '.join(stored)}"
             )
-        return session.schema.whole(table)
+        return reader.catalog.whole(table)
 
 
 def _request(

@@ -7,36 +7,37 @@ that can be undone as it is read: later writes are left out, and pruning raises 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import chain
-from typing import Any
 
-from msgspec.structs import replace
-
-from state_store.blocks import load_block
-from state_store.bookkeeping import spans
+from state_store.bookkeeping import log, spans
+from state_store.bookkeeping.block_records import load_block
 from state_store.bookkeeping.chain import with_newest
 from state_store.bookkeeping.coverage import consensus
-from state_store.bookkeeping.head import Draft, Head
+from state_store.bookkeeping.draft import Draft
+from state_store.bookkeeping.head import Head
+from state_store.bookkeeping.reader import Reader
 from state_store.errors import BackendError, StateStoreError
-from state_store.fields.types import stored_size
 from state_store.maintenance import migration
 from state_store.maintenance.upgrade import upgrade
 from state_store.reads import history
-from state_store.reads.feed import upsets
 from state_store.reads.references import Pin, locate
 from state_store.results import Progress
 from state_store.schema.codec import Codec
-from state_store.session import EVERYTHING, PAGE, Session
-from state_store.storage import Erase, Insert, Scan, StoredRow, Table
+from state_store.storage import EVERYTHING, PAGE, Erase, Scan, StoredRow, Table
 from state_store.storage.layout import BLOCKS, BUNDLES, CURSORS, JOURNAL, LOG
-from state_store.writes.encoding import Scale, Staged
-from state_store.writes.splice import splice
+from state_store.storage.versions import ending_at, holds, is_delete
+from state_store.writes import operations
+from state_store.writes.batching import pieces
+from state_store.writes.committer import Committer
+from state_store.writes.encoding import EncodedBlock
+from state_store.writes.operations import CopyRows, Replace
 
+#: How many of the newest heights are read at once, and the most memory that they may take.
 _RECENT_HEIGHTS = 64
 _RECENT_BYTES = 128 * 2**20
+#: How often the whole copy is begun, and how often the newest heights are read for each.
 _ATTEMPTS = 5
 _RECENT_ATTEMPTS = 200
 
@@ -49,31 +50,27 @@ class _TooLargeError(Exception):
     """The newest blocks do not fit in memory, so fewer of them must be read at once."""
 
 
-def copy(source: Session, target: Session, start: object, progress: Progress | None) -> None:
+def copy(source: Reader, target: Committer, start: object, progress: Progress | None) -> None:
     for _ in range(_ATTEMPTS):
-        moment = _capture(source, start)
-        created = migration.create_unfinished(target, moment.codecs)
+        if (moment := _capture(source, start)) is None:
+            break
+        migration.create_unfinished(target.transactions, moment.codecs)
         try:
             _Copy(source, target, moment, progress).run()
             return
         except BaseException as error:
             with suppress(StateStoreError):
-                target.drop(created)
-            target.forget()
+                migration.drop(target)
             if not isinstance(error, _MovedError):
                 raise
-    raise _too_busy()
-
-
-def _too_busy() -> BackendError:
-    return BackendError(
+    raise BackendError(
         "the source keeps being rewritten or pruned under the copy; pause its backfills and "
         "pruning, and copy again",
         retryable=True,
     )
 
 
-def _capture(source: Session, start: object) -> _Moment:
+def _capture(source: Reader, start: object) -> _Moment | None:
     recent = _RECENT_HEIGHTS
     for _ in range(_RECENT_ATTEMPTS):
         try:
@@ -82,63 +79,65 @@ def _capture(source: Session, start: object) -> _Moment:
             recent //= 4
         except _MovedError:
             pass
-    raise _too_busy()
+    return None
 
 
 class _Moment:
     """A head, with its cursors, its bundles and its blocks above the height `settled`."""
 
-    def __init__(self, source: Session, start: Pin | None, recent: int) -> None:
+    def __init__(self, source: Reader, start: Pin | None, recent: int) -> None:
         self._source = source
         head, (self.cursors, self.bundles) = source.read(
             Scan(CURSORS, EVERYTHING), Scan(BUNDLES, EVERYTHING)
         )
-        schema = source.schema
+        catalog, tip = source.catalog, head.height
         self.head = head
-        self.codecs = [schema.whole(name) for name in schema.stored]
+        self.codecs = [catalog.whole(name) for name in catalog.stored]
         self.floors = dict(head.floors)
         for codec in self.codecs:
-            if start and codec.kind == "entity" and schema.starts[codec.name] <= start.height:
+            if start and codec.kind == "entity" and catalog.starts[codec.name] <= start.height:
                 start.check(head, codec)
                 self.floors[codec.name] = start.height
-        tip = head.tail.height
         self.settled = max(tip - recent, -1, *self.floors.values())
 
-        above = Scan(BLOCKS, PAGE, first=self.settled + 1, last=tip)
-        self.records = list(source.walk(above))
-        self.recent = {row[0]: Staged(load_block(row), {}) for row in self.records}
-        written, size = list[tuple[Codec, StoredRow]](), 0
-        for codec in self.codecs:
-            for span in spans.within(head.covered.get(codec.name, ()), self.settled + 1, tip):
-                for rows in history.writes(source, codec, *span):
-                    if (size := size + codec.size(rows, len(rows))) > _RECENT_BYTES:
-                        raise _TooLargeError
-                    written += [(codec, row) for row in rows]
+        self.records = list(source.walk(Scan(BLOCKS, PAGE, first=self.settled + 1, last=tip)))
+        written = list(self._recent_rows())
         if any(floor > self.settled for floor in self.check(tip).floors.values()):
             raise _MovedError
+        self.recent = {row[0]: EncodedBlock(load_block(row), {}) for row in self.records}
         for codec, row in written:
-            lower = codec.table.width
-            if codec.kind == "entity" and row[lower + 1] != row[lower]:
-                row = (*row[: lower + 1], None, *row[lower + 2 :])
-            self.recent[row[lower]].writes.setdefault(codec, {})[codec.table.key_of(row)] = row
+            table = codec.table
+            if table.versioned and not is_delete(table, row):
+                row = ending_at(table, row, None)
+            self.recent[row[table.lower]].tables.setdefault(codec, {})[table.key_of(row)] = row
 
     def check(self, height: int) -> Head:
         """The source's head now, if what this moment covered up to a height is still there."""
         source, head = self._source, self._source.fresh()
-        for entry in upsets(source, self.head.position, head):
-            if entry.first <= height:
-                raise _MovedError
+        if any(entry.first <= height for entry in log.undoing(source, self.head.position, head)):
+            raise _MovedError
         for name, floor in head.floors.items():
             if name in self.head.covered and floor > consensus(source, self.head, name):
                 raise _MovedError
-        if head.schema != self.head.schema:
+        if head.catalog_revision != self.head.catalog_revision:
             raise _MovedError
         return head
+
+    def _recent_rows(self) -> Iterator[tuple[Codec, StoredRow]]:
+        size, head = 0, self.head
+        for codec in self.codecs:
+            for span in spans.within(
+                head.covered.get(codec.name, ()), self.settled + 1, head.height
+            ):
+                for rows in history.writes(self._source, codec, *span):
+                    if (size := size + codec.table.size(rows, len(rows))) > _RECENT_BYTES:
+                        raise _TooLargeError
+                    yield from ((codec, row) for row in rows)
 
 
 class _Copy:
     def __init__(
-        self, source: Session, target: Session, moment: _Moment, progress: Progress | None
+        self, source: Reader, target: Committer, moment: _Moment, progress: Progress | None
     ) -> None:
         self._source = source
         self._target = target
@@ -146,104 +145,89 @@ class _Copy:
         self._progress = progress or (lambda what, rows: None)
 
     def run(self) -> None:
-        moment, walk = self._moment, self._source.walk
+        moment, walk, transactions = self._moment, self._source.walk, self._target.transactions
         self._insert(BLOCKS, chain(walk(Scan(BLOCKS, PAGE, last=moment.settled)), moment.records))
-        # Before the rows. Prune erases the journal as it goes, and a version that was copied
-        # without its entry could never be pruned from the copy.
+        # The journal goes before the rows. Prune erases it as it goes, and a version that was
+        # copied without its entry could never be pruned from the copy.
         journal = (row for row in walk(Scan(JOURNAL, PAGE)) if self._keeps(row[0], row[1]))
         self._insert(JOURNAL, (row for row in journal if row[1] > moment.floors.get(row[0], -1)))
         for codec in moment.codecs:
-            rows = walk(Scan(codec.table, self._source.page_rows(codec)))
-            if codec.kind == "entity":
-                rows = self._versions(codec, rows)
-            elif codec.kind == "event":
-                rows = (row for row in rows if self._keeps(codec.name, row[codec.table.width]))
-            self._insert(codec.table, rows)
-        self._insert(LOG, walk(Scan(LOG, PAGE, last=moment.head.position)))
+            table = codec.table
+            rows = walk(Scan(table, self._source.page_rows(codec)))
+            if codec.declaration.in_blocks:
+                rows = (row for row in rows if self._keeps(table.name, row[table.lower]))
+            self._insert(table, self._versions(table, rows) if table.versioned else rows)
         self._insert(CURSORS, moment.cursors)
-        latest = moment.check(moment.settled)
-        for blocks in self._recent_batches():
-            self._target.transact(partial(self._add_recent, blocks))
+        transactions.run(self._cover_settled)
+        self._target.commit_in_batches(self._recent_ranges())
+        # Those commits made entries of their own, which the source's replace.
+        position = self._target.reader.fresh().position
+        transactions.write(
+            Erase(LOG, None, (0, position)), Erase(BUNDLES, list(moment.head.covered))
+        )
+        self._insert(LOG, walk(Scan(LOG, PAGE, last=moment.head.position)))
         self._insert(BUNDLES, moment.bundles)
-        self._target.transact(lambda draft: self._publish(draft, latest))
-        upgrade(self._target)
+        latest = moment.check(moment.settled)
+        transactions.run(lambda draft: self._publish(draft, latest))
+        upgrade(transactions)
 
     def _keeps(self, name: str, height: int) -> bool:
         covered = self._moment.head.covered.get(name, ())
         return height <= self._moment.settled and spans.holds(covered, height)
 
-    def _versions(self, codec: Codec, rows: Iterable[StoredRow]) -> Iterator[StoredRow]:
+    def _versions(self, table: Table, rows: Iterable[StoredRow]) -> Iterator[StoredRow]:
         """The settled versions, each ending where it would if no other write had been made."""
-        name, lower = codec.name, codec.table.width
-        upper, floor = lower + 1, self._moment.floors.get(name, -1)
+        floor, key_of = self._moment.floors.get(table.name, -1), table.key_of
         # A version that was ended by a write that is left out: the next one kept ends it instead.
-        open_ended: StoredRow | None = None
-        for row in chain(rows, [()]):
-            if row and not self._keeps(name, row[lower]):
-                continue
-            if open_ended:
-                end = row[lower] if row[:lower] == open_ended[:lower] else None
-                yield (*open_ended[:upper], end, *open_ended[upper + 1 :])
-                open_ended = None
-            if row and (row[upper] is None or not self._keeps(name, row[upper])):
-                open_ended = row
-            elif row and row[upper] > floor:
+        unended: StoredRow | None = None
+        for row in rows:
+            if unended:
+                end = row[table.lower] if key_of(row) == key_of(unended) else None
+                yield ending_at(table, unended, end)
+                unended = None
+            upper = row[table.upper]
+            if upper is None or not self._keeps(table.name, upper):
+                unended = row
+            elif holds(upper, floor):
                 yield row
+        if unended:
+            yield ending_at(table, unended, None)
 
     def _insert(self, table: Table, rows: Iterable[StoredRow]) -> None:
-        bounds = self._target.batch
-        most = max(1, bounds.statements // 2) * bounds.rows_per_statement
-        unsized = [n for n, column in enumerate(table.columns) if column.type.size is None]
-        fixed = 32 + sum(column.type.size or 0 for column in table.columns)
-        values: list[Any] = []
-        count = size = 0
-        for count, row in enumerate(rows, 1):
-            values += row
-            size += fixed
-            for n in unsized:
-                size += stored_size(row[n])
-            if size >= bounds.bytes // 2 or count % most == 0:
-                self._moment.check(self._moment.settled)
-                self._target.write(Insert(table, values))
-                self._progress(table.name, count)
-                values, size = [], 0
-        if values:
-            self._target.write(Insert(table, values))
-            self._progress(table.name, count)
+        count = 0
 
-    def _recent_batches(self) -> Iterator[list[Staged]]:
-        scale, load, tables = Scale(self._target), 0.0, set[Codec]()
-        batch: list[Staged] = []
-        for staged in self._moment.recent.values():
-            share = scale.measure(staged.writes)[2]
-            if batch and not scale.fits(load + share, len(tables.union(staged.writes))):
-                yield batch
-                batch, load, tables = [], 0.0, set()
-            batch.append(staged)
-            load += share
-            tables.update(staged.writes)
-        if batch:
-            yield batch
+        def done(copied: Sequence[CopyRows], _: Head) -> None:
+            nonlocal count
+            self._progress(table.name, count := count + sum(len(it.rows) for it in copied))
+            self._moment.check(self._moment.settled)
 
-    def _add_recent(self, blocks: list[Staged], draft: Draft) -> None:
-        target, covered = self._target, self._moment.head.covered
-        first, last = blocks[0].block.number, blocks[-1].block.number
-        so_far = {name: spans.within(covered[name], 0, first - 1) for name in covered}
-        draft.before = replace(draft.before, covered=so_far)
-        splice(target, draft, target.schema.starts, first, last, blocks)
-        # The source's own counts replace those that the splice adds.
-        draft.writes.append(Erase(BUNDLES, list(target.schema.starts)))
+        cut = pieces(self._target.bounds, table, rows)
+        self._target.commit_in_batches(
+            (CopyRows(weight, table, some) for weight, some in cut), done=done
+        )
+
+    def _cover_settled(self, draft: Draft) -> None:
+        head, settled = self._moment.head, self._moment.settled
+        draft.move_tip(with_newest(draft.reader, head.chain))
+        draft.head.covered = {
+            name: spans.within(it, 0, settled) for name, it in head.covered.items()
+        }
+
+    def _recent_ranges(self) -> Iterator[Replace]:
+        first, tables = self._moment.settled + 1, list(self._moment.head.covered)
+        for height, block in self._moment.recent.items():
+            yield operations.replace(first, height, block, tables, self._target.guard.fetched())
+            first = height + 1
 
     def _publish(self, draft: Draft, latest: Head) -> None:
         moment, head = self._moment, draft.head
-        head.unfinished, head.schema = None, head.revision
-        draft.move_tip(with_newest(self._target, moment.head.tail))
+        head.unfinished, head.catalog_revision = None, head.revision
         head.covered = moment.head.covered
         head.floors = {
             name: max(moment.floors.get(name, 0), latest.floors.get(name, 0))
             for name in {*moment.floors, *latest.floors}
         }
         head.position = moment.head.position
+        head.pruned_position = min(latest.pruned_position, head.position)
         if moment.head.shared_hashes or not moment.head.upgraded:
             head.unkeyed_from = 0  # the records were copied as they were
-        head.dropped = min(latest.dropped, head.position)

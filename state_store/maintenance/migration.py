@@ -7,76 +7,78 @@ from collections.abc import Sequence
 
 import msgspec
 
-from state_store.bookkeeping.head import Draft, Head
+from state_store.bookkeeping.draft import Draft
+from state_store.bookkeeping.head import Head
+from state_store.bookkeeping.transactions import Transactions
 from state_store.errors import ConfigurationError, NotMigratedError
 from state_store.maintenance.upgrade import upgrade
 from state_store.results import Progress
-from state_store.schema.catalog import Schema
 from state_store.schema.codec import Codec, codec_of
 from state_store.schema.declarations import revive
-from state_store.session import Session
-from state_store.storage import Create, Table, Upsert
+from state_store.storage import Create, Upsert
 from state_store.storage.layout import BOOKKEEPING, CATALOG, FORMAT_VERSION
+from state_store.writes.committer import Committer
 
 
-def migrate(session: Session, progress: Progress | None) -> None:
-    with session.lock:
+def migrate(committer: Committer, progress: Progress | None) -> None:
+    transactions, reader = committer.transactions, committer.reader
+    with transactions.lock:
         try:
-            head = session.fresh()
+            trial = transactions.draft()
         except NotMigratedError:
-            session.check_writable()
-            session.forget()
-            draft = _new_store(session)
-            _extend(session.schema, draft)
-            if session.commit(draft):
+            transactions.check_writable()
+            reader.forget()
+            committer.guard.start_afresh()
+            if _create(transactions):
                 return
-            head = session.fresh()
+            trial = transactions.draft()
         # Most calls find nothing to do, and those need neither the lock nor the right to write.
-        trial = Draft(head, session.token)
-        _extend(session.schema, trial)
-        if not (head.upgraded or session.options.read_only):
-            upgrade(session, progress)
+        _extend(trial)
+        if not (trial.before.upgraded or reader.options.read_only):
+            upgrade(transactions, progress)
         if trial.writes:
-            session.transact(lambda draft: _extend(session.schema, draft))
+            transactions.run(_extend)
 
 
-def create_unfinished(session: Session, codecs: Sequence[Codec]) -> list[Table]:
-    """Create a store that only this handle may use yet, and return its tables."""
-    session.check_writable()
-    session.schema = Schema(0, (), {codec.name: codec.cls for codec in codecs}, None)
-    draft = _new_store(session)
-    draft.head.unfinished = session.token
-    _extend(session.schema, draft)
-    if not session.commit(draft):
+def create_unfinished(transactions: Transactions, codecs: Sequence[Codec]) -> None:
+    """Create a store that only this handle may use yet."""
+    transactions.check_writable()
+    transactions.reader.forget({codec.name: codec.cls for codec in codecs})
+    if not _create(transactions, unfinished=transactions.reader.handle_id):
         raise ConfigurationError("there is a store at the destination already; drop it first")
-    return [write.table for write in draft.writes if isinstance(write, Create)]
 
 
-def _new_store(session: Session) -> Draft:
+def _create(transactions: Transactions, unfinished: str | None = None) -> bool:
+    """False if there is a store already."""
     now = time.time_ns() // 1000
-    draft = Draft(Head(FORMAT_VERSION, now, now, now), session.token)
+    draft = Draft(transactions.reader, Head(FORMAT_VERSION, now, now, now, unfinished))
     draft.writes += map(Create, BOOKKEEPING)
-    return draft
+    _extend(draft)
+    return transactions.commit(draft)
 
 
-def _extend(schema: Schema, draft: Draft) -> None:
-    for name, cls in schema.declared.items():
-        merged = schema.merge(cls.__declaration__)
-        if merged != schema.stored.get(name):
-            existing = schema.whole(name).table if name in schema.stored else None
-            draft.head.schema = draft.head.revision
+def _extend(draft: Draft) -> None:
+    catalog = draft.reader.catalog
+    for name, cls in catalog.declared.items():
+        merged = catalog.merge(cls.__declaration__)
+        if merged != catalog.stored.get(name):
+            existing = catalog.whole(name).table if name in catalog.stored else None
+            draft.head.catalog_revision = draft.head.revision
             draft.writes += [
                 Create(codec_of(revive(merged)).table, existing),
                 Upsert(CATALOG, [name, msgspec.json.encode(merged).decode()]),
             ]
 
 
-def drop(session: Session) -> None:
-    session.check_writable()
-    with session.lock:
+def drop(committer: Committer) -> None:
+    transactions, reader = committer.transactions, committer.reader
+    transactions.check_writable()
+    with transactions.lock:
         try:
-            session.fresh()
+            reader.fresh()
         except NotMigratedError:
             return
-        schema = session.schema
-        session.drop([*(schema.whole(name).table for name in schema.stored), *BOOKKEEPING])
+        catalog = reader.catalog
+        reader.storage.drop([*(catalog.whole(name).table for name in catalog.stored), *BOOKKEEPING])
+        reader.forget(dropped=True)
+        committer.guard.start_afresh()

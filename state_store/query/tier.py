@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import sqlalchemy as sa
 from sqlalchemy.sql.visitors import replacement_traverse
 
+from state_store.bookkeeping.reader import Reader
 from state_store.errors import (
     BackendError,
     ConfigurationError,
@@ -26,7 +27,6 @@ from state_store.reads.by_key import CURRENT
 from state_store.reads.references import Pin, locate
 from state_store.schema.codec import Codec
 from state_store.schema.declarations import Row
-from state_store.session import Session
 from state_store.sql.dialect import stored_name
 from state_store.sql.storage import SqlStorage
 
@@ -68,13 +68,13 @@ class _Rows(sa.Subquery):
 
 
 class QueryTier:
-    def __init__(self, session: Session) -> None:
-        backend = session.backend
+    def __init__(self, reader: Reader) -> None:
+        backend = reader.backend
         if not isinstance(backend, SqlStorage):
             raise ConfigurationError(
                 f"the {backend.name} backend has no SQL; use list_current, scan or at(...).to_arrow"
             )
-        self._session = session
+        self._reader = reader
         self._backend = backend
         self._statements = backend.statements
         self._typed = cache(self._describe)
@@ -87,11 +87,11 @@ class QueryTier:
         sa.event.listen(self.engine, "handle_error", self._translate)
 
     def columns(self, entity: type[Row]) -> Any:
-        return self._current(self._session.codec(entity)).c
+        return self._current(self._reader.codec(entity)).c
 
     def table(self, entity: type[Row], at: object) -> sa.Subquery:
         at = CURRENT if at is None else at
-        return self._rows_at(self._session.codec(entity), at)
+        return self._rows_at(self._reader.codec(entity), at)
 
     def rows(
         self,
@@ -103,7 +103,7 @@ class QueryTier:
         limit: int | None,
         offset: int,
     ) -> list[Any]:
-        codec = self._session.codec(entity)
+        codec = self._reader.codec(entity)
         for name, count in ("limit", 0 if limit is None else limit), ("offset", offset):
             if not (type(count) is int and 0 <= count < 2**63):
                 raise InvalidValueError(f"{name} must be a count, not {show(count)}")
@@ -163,8 +163,8 @@ class QueryTier:
             select = select.add_columns(columns["_lower"])
         if at is CURRENT:
             return select.where(columns["_upper"].is_(None)) if codec.kind == "entity" else select
-        self._session.codec(codec.cls, "entity", "event")
-        head, pin, _ = locate(self._session, at)
+        self._reader.codec(codec.cls, "entity", "event")
+        head, pin, _ = locate(self._reader, at)
         pin.check(head, codec)
         pinned = _Pinned(pin.height)
         pinned.pin, pinned.codec = pin, codec
@@ -178,14 +178,14 @@ class QueryTier:
         """The encoded columns of the stored tables that have these names in the database."""
         return [
             field.name
-            for name, stored in self._session.schema.stored.items()
+            for name, stored in self._reader.catalog.stored.items()
             if stored_name(self._statements.namespace, name).lower() in named
             for field in stored.id + stored.fields
             if field.type in ENCODED
         ]
 
     def _check_statement(self, connection: sa.Connection, statement: Any, *_: object) -> None:
-        self._session.check_open()
+        self._reader.lifetime.check_open()
         nodes = list(exactness.walk(statement))
         level = connection.get_execution_options().get("isolation_level", "")
         if level.upper().replace("_", " ") in ("REPEATABLE READ", "SERIALIZABLE") and _pins_of(
@@ -221,7 +221,7 @@ class QueryTier:
         One database has many URLs. So this reads that store's head here, between two reads of it
         through its own handle: it must be one of those, or from a commit in between.
         """
-        if other._session.closed:
+        if other._reader.lifetime.closed:
             raise InvalidValueError(
                 "the statement has a table of a handle that is closed; take it from an open one"
             )
@@ -250,9 +250,9 @@ class QueryTier:
         """A store or a block that stands after a statement took its snapshot stood in it too."""
         if isinstance(statement, sa.ClauseElement):
             nodes = list(exactness.walk(statement))
-            heads = {tier._session: tier._session.fresh() for tier in _tiers_of(nodes)}
+            heads = {tier._reader: tier._reader.fresh() for tier in _tiers_of(nodes)}
             for height in _pins_of(nodes):
-                height.pin.check(heads[height.pin.session], height.codec)
+                height.pin.check(heads[height.pin.reader], height.codec)
 
     def _translate(self, context: sa.engine.ExceptionContext) -> BaseException | None:
         error = context.original_exception
@@ -262,7 +262,7 @@ class QueryTier:
             return error
         if not context.is_disconnect:
             try:
-                self._session.fresh()  # the cause may be that the store is closed, gone or another
+                self._reader.fresh()  # the cause may be that the store is closed, gone or another
             except BackendError:
                 pass
             except StateStoreError as cause:

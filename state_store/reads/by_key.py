@@ -6,25 +6,18 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from state_store.bookkeeping.coverage import consensus, oldest_retained
+from state_store.bookkeeping.coverage import readable
+from state_store.bookkeeping.reader import Reader
 from state_store.limits import MAX_HEIGHT
 from state_store.reads.references import Pin, locate
+from state_store.reads.series import sample_at
 from state_store.schema.codec import Codec
 from state_store.schema.declarations import Row
-from state_store.session import Rows, Session
-from state_store.storage import Lookup, Seek, StoredKey
-from state_store.writes.records import sample_at
+from state_store.storage import Lookup, Rows, Seek, StoredKey
+from state_store.storage.versions import holding, holds
 
 #: Stands for "now" where None would be a mistake in a caller's block reference.
 CURRENT: Any = object()
-
-
-def holding(codec: Codec, rows: Rows, height: int) -> Rows:
-    """Of the newest rows at or below a height, those that still hold there."""
-    if codec.kind != "entity":
-        return rows
-    upper = codec.table.width + 1
-    return [row for row in rows if row[upper] is None or row[upper] > height]
 
 
 def in_order(codec: Codec, keys: Sequence[StoredKey], rows: Rows) -> list[Any]:
@@ -33,42 +26,42 @@ def in_order(codec: Codec, keys: Sequence[StoredKey], rows: Rows) -> list[Any]:
     return [row and decode(row) for row in map(found.get, keys)]
 
 
-def get_many(session: Session, codec: Codec, keys: Iterable[Any], at: object) -> list[Any]:
+def get_many(reader: Reader, codec: Codec, keys: Iterable[Any], at: object) -> list[Any]:
     """The rows of these keys now (`at` is CURRENT), at a block reference, or at a pin."""
     stored = codec.encode_keys(keys)
     table, distinct = codec.table, sorted(set(stored))
     if at is CURRENT:
         height = MAX_HEIGHT
-        rows = session.rows(
+        rows = reader.rows(
             Lookup(table, distinct) if codec.kind == "record" else Seek(table, distinct, height)
         )
     elif isinstance(at, Pin):
         height = at.height
         _, (rows,) = at.read(codec, Seek(table, distinct, height))
     else:
-        head, pin, rows = locate(session, at, lambda found: Seek(table, distinct, found))
+        head, pin, rows = locate(reader, at, lambda found: Seek(table, distinct, found))
         pin.check(head, codec)
         height = pin.height
-    return in_order(codec, stored, holding(codec, rows, height))
+    return in_order(codec, stored, holding(table, rows, height))
 
 
-def get(session: Session, cls: type[Row], key: Any, at: object) -> Any:
+def get(reader: Reader, cls: type[Row], key: Any, at: object) -> Any:
     if at is CURRENT:
-        return get_many(session, session.codec(cls), [key], at)[0]
-    codec = session.codec(cls, "entity", "event", "series")
+        return get_many(reader, reader.codec(cls), [key], at)[0]
+    codec = reader.codec(cls, "entity", "event", "series")
     if codec.kind == "series":
-        return sample_at(session, codec, key, at, exact=True)
-    return get_many(session, codec, [key], at)[0]
+        return sample_at(reader, codec, key, at, exact=True)
+    return get_many(reader, codec, [key], at)[0]
 
 
-def reader(session: Session, cls: type[Row]) -> Callable[[Any, Any], Any]:
+def getter(reader: Reader, cls: type[Row]) -> Callable[[Any, Any], Any]:
     """`get` for one table, in a single statement where the backend offers that.
 
     It notes the heights that the last head allows. The statement returns the stored revision with
     the row, and the note is good for exactly as long as that revision matches.
     """
-    codec, slow = session.codec(cls), partial(get, session, cls)
-    seek = session.storage.seeker(codec.table) if codec.kind == "entity" else None
+    codec, slow = reader.codec(cls), partial(get, reader, cls)
+    seek = reader.storage.seeker(codec.table) if codec.kind == "entity" else None
     if seek is None:
         return slow
     encode_key, decode = codec.encode_key, codec.decode_found
@@ -81,11 +74,10 @@ def reader(session: Session, cls: type[Row]) -> Callable[[Any, Any], Any]:
             stored, height = encode_key(key), MAX_HEIGHT if at is CURRENT else at
             row = seek(stored, height)
             if row is not None and row[0] == revision:
-                return decode(stored, row) if row[1] is None or height < row[1] else None
+                return decode(stored, row) if holds(row[1], height) else None
         found = slow(key, at)
-        if head := session.head:
-            first = max(session.schema.starts[codec.name], oldest_retained(session, head, codec))
-            allowed = (head.revision, first, consensus(session, head, codec.name))
+        if head := reader.head:
+            allowed = (head.revision, *readable(reader, head, codec))
         return found
 
     return read

@@ -1,4 +1,4 @@
-"""The log of commits and reverts, and subscriptions to it."""
+"""Subscriptions to the feed, which is the log of commits and reverts as users see it."""
 
 from __future__ import annotations
 
@@ -6,28 +6,16 @@ import math
 import time
 from collections.abc import Iterable, Iterator
 
-from state_store.bookkeeping.head import Entry, Head, load_entry
+from state_store.bookkeeping.head import Head
+from state_store.bookkeeping.log import load_entry
+from state_store.bookkeeping.reader import Reader
 from state_store.errors import FeedNotRetainedError, InvalidValueError, show
 from state_store.results import Committed, Reverted
 from state_store.schema.declarations import Row
-from state_store.session import PAGE, Session
-from state_store.storage import Scan
+from state_store.storage import PAGE, Scan
 from state_store.storage.layout import LOG
 
 POLL_SECONDS = 0.02
-
-
-def upsets(session: Session, after: int, head: Head) -> Iterator[Entry]:
-    """The entries from `after` up to `head` that reverted or replaced heights.
-
-    Those that prune has dropped come as a revert of everything: they lay below every floor.
-    """
-    if head.upset > after:
-        scan = Scan(LOG, PAGE, first=after + 1, last=head.upset)
-        entries = (load_entry(text) for _, text in session.walk(scan))
-        yield from (entry for entry in entries if entry.upsets)
-        if (session.head or head).dropped_upset > after:
-            yield Entry("revert", 0, 0, "")
 
 
 class Subscription:
@@ -35,18 +23,18 @@ class Subscription:
 
     def __init__(
         self,
-        session: Session,
+        reader: Reader,
         entities: Iterable[type[Row]] | None,
         after: int | None,
         timeout: float | None,
     ) -> None:
         if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
             raise InvalidValueError(f"timeout must be seconds from 0, not {show(timeout)}")
-        self._session = session
-        self._names = None if entities is None else set(session.block_tables(entities))
+        self._reader = reader
+        self._names = None if entities is None else set(reader.block_tables(entities))
         self._timeout = math.inf if timeout is None else timeout
         self._idle_since: float | None = None
-        head = session.fresh()
+        head = reader.fresh()
         if after is not None and not (type(after) is int and 0 <= after <= head.position):
             raise InvalidValueError(
                 f"after must be a position of this feed, 0 to {head.position}, not {show(after)}"
@@ -57,8 +45,8 @@ class Subscription:
     def poll(self) -> list[Committed | Reverted] | None:
         """The next items; none if the feed is idle, or None once it has been for the timeout."""
         items: list[Committed | Reverted] = []
-        while not items and self._session.fresh().position > self._position:
-            head, (rows,) = self._session.read(Scan(LOG, PAGE, first=self._position + 1))
+        while not items and self._reader.fresh().position > self._position:
+            head, (rows,) = self._reader.read(Scan(LOG, PAGE, first=self._position + 1))
             self._check_retained(head)
             for position, text in rows:
                 entry = load_entry(text)
@@ -80,8 +68,8 @@ class Subscription:
                 time.sleep(POLL_SECONDS)
 
     def _check_retained(self, head: Head) -> None:
-        if self._position < head.dropped:
+        if self._position < head.pruned_position:
             raise FeedNotRetainedError(
                 f"the feed after position {self._position} was pruned, and now starts after "
-                f"{head.dropped}; read the current state and subscribe from there"
+                f"{head.pruned_position}; read the current state and subscribe from there"
             )

@@ -20,7 +20,7 @@ from state_store.storage import StoredRow
 load_declaration = msgspec.json.Decoder(Declaration).decode
 
 
-class Schema:
+class Catalog:
     """The declarations at one revision of the store. It remembers what it has checked."""
 
     def __init__(
@@ -29,6 +29,7 @@ class Schema:
         catalog: Iterable[StoredRow],
         declared: Mapping[str, type[Row]] | None,
         start_block: int | None,
+        unfinished: bool = False,
     ) -> None:
         self.revision = revision
         self.stored = {name: load_declaration(text) for name, text in catalog}
@@ -37,7 +38,7 @@ class Schema:
             name: stored.start or 0 for name, stored in self.stored.items() if stored.in_blocks
         }
         #: Whether another handle is copying into this store, or died doing so.
-        self.unfinished = False
+        self.unfinished = unfinished
         self._start_block = start_block
         self._folded = {name.lower(): stored for name, stored in self.stored.items()}
         self._whole: dict[str, Codec] = {}
@@ -88,15 +89,13 @@ class Schema:
         return self._writable[cls]
 
     @cached_property
-    def followed(self) -> dict[str, int]:
-        """The starts of the declared tables that are written in blocks."""
+    def block_tables(self) -> list[str]:
+        """The names of the declared tables that are written in blocks."""
         codecs = [self.readable(cls) for cls in self.declared.values()]
-        return {
-            codec.name: self.starts[codec.name] for codec in codecs if codec.name in self.starts
-        }
+        return [codec.name for codec in codecs if codec.name in self.starts]
 
     @cached_property
-    def versioned(self) -> list[Codec]:
+    def entities(self) -> list[Codec]:
         """The declared entities."""
         return [codec_of(cls) for cls in self.declared.values() if cls.__kind__ == "entity"]
 

@@ -1,6 +1,9 @@
 """What a backend provides, and the tables that a store consists of. Start at `contract`."""
 
 from state_store.storage.contract import (
+    EVERYTHING,
+    PAGE,
+    BatchBounds,
     Closed,
     Column,
     Commit,
@@ -11,8 +14,8 @@ from state_store.storage.contract import (
     Index,
     Insert,
     Lookup,
-    OpenStorage,
     Query,
+    Rows,
     Scan,
     Seek,
     Seeker,
@@ -23,12 +26,14 @@ from state_store.storage.contract import (
     Table,
     Trim,
     Upsert,
-    Worker,
     Write,
     pages,
 )
 
 __all__ = [
+    "EVERYTHING",
+    "PAGE",
+    "BatchBounds",
     "Closed",
     "Column",
     "Commit",
@@ -39,8 +44,8 @@ __all__ = [
     "Index",
     "Insert",
     "Lookup",
-    "OpenStorage",
     "Query",
+    "Rows",
     "Scan",
     "Seek",
     "Seeker",
@@ -51,7 +56,6 @@ __all__ = [
     "Table",
     "Trim",
     "Upsert",
-    "Worker",
     "Write",
     "pages",
 ]

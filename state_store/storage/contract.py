@@ -7,25 +7,28 @@ or a tuple for several.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from state_store.fields.types import ValueType
-from state_store.options import BatchBounds
-
-if TYPE_CHECKING:
-    from state_store.options import Options
+from state_store.errors import ConfigurationError, show
+from state_store.fields.types import ValueType, stored_size
 
 StoredKey: TypeAlias = Any
 StoredRow: TypeAlias = tuple[Any, ...]
+Rows: TypeAlias = list[StoredRow]
 Seeker: TypeAlias = Callable[[StoredKey, int], StoredRow | None]
+
+#: Rows to a request, where a read takes several.
+PAGE = 1000
+#: The limit of a scan that takes a small table whole.
+EVERYTHING = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,20 @@ class Table:
 
     def index(self, name: str) -> Index:
         return next(index for index in self.indexes if index.name == name)
+
+    def size(self, rows: Iterable[StoredRow], count: int) -> int:
+        """An upper bound on the bytes of the values in `count` rows."""
+        size, unsized = self._sizes
+        size *= count
+        for n in unsized:
+            size += sum([stored_size(row[n]) for row in rows if row[n]])
+        return size
+
+    @cached_property
+    def _sizes(self) -> tuple[int, list[int]]:
+        """The bytes of the columns that have a fixed size, and the positions of the others."""
+        sizes = [column.type.size for column in self.columns]
+        return sum(filter(None, sizes)), [n for n, size in enumerate(sizes) if size is None]
 
     def parts(self, key: StoredKey) -> tuple[Any, ...]:
         """A key as a tuple, however many columns it has."""
@@ -256,12 +273,22 @@ class DuplicateError(Exception):
         self.table = table
 
 
-class Worker(Protocol):
-    """A thread that runs an async handle's blocking work, in order."""
+@dataclass(frozen=True, kw_only=True)
+class BatchBounds:
+    """How much a stream of blocks puts in one commit. The defaults suit a local database."""
 
-    def submit(self, job: Callable[[], None]) -> None: ...
+    statements: int = 1000
+    bytes: int = 64 * 2**20
+    rows_per_statement: int = 256
 
-    async def close(self) -> None: ...
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if type(value) is not int or value < 1:
+                raise ConfigurationError(f"batch {name} must be above 0, not {show(value)}")
+
+    @property
+    def rows(self) -> int:
+        return self.statements * self.rows_per_statement
 
 
 class Storage(Protocol):
@@ -312,13 +339,6 @@ class Storage(Protocol):
     def namespaces(self) -> list[str | None]:
         """The namespaces that hold a store in this database, if the backend can tell."""
         return []
-
-    def worker(self) -> Worker | None:
-        """A thread of the backend's own for async work, or None for a plain one."""
-        return None
-
-
-OpenStorage: TypeAlias = Callable[[str, "Options"], Storage]
 
 
 def pages(read: Callable[[Scan], list[StoredRow]], scan: Scan) -> Iterator[list[StoredRow]]:

@@ -1,125 +1,127 @@
-"""Committing queued writes in order, as many at a time as can share a commit."""
+"""The committer: every operation becomes a commit here."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-from msgspec import Struct
+from state_store.blocks import Block, Cursor, check_block
+from state_store.bookkeeping.draft import Draft
+from state_store.bookkeeping.head import Head
+from state_store.bookkeeping.transactions import Transactions
+from state_store.errors import BackendError, StateStoreError
+from state_store.results import RevertReport
+from state_store.storage import Insert
+from state_store.writes import batching, operations, ranges, records, revert
+from state_store.writes.encoding import EncodedBlock, encode
+from state_store.writes.guard import Guard
+from state_store.writes.operations import Append, CopyRows, Operation, Replace, Undo, UpsertRows
 
-from state_store.blocks import Cursor
-from state_store.bookkeeping.head import Draft
-from state_store.errors import BackendError, BlockOrderError
-from state_store.schema.codec import Codec
-from state_store.session import Session
-from state_store.writes import ranges, records, revert
-from state_store.writes.encoding import Scale, Staged
-
-
-class _Write(Struct, kw_only=True, gc=False):
-    #: Roughly the memory that it holds.
-    bytes: int = 0
-
-
-class Apply(_Write):
-    staged: Staged
+#: Adds its caller's own checks and writes to the plan of some operations.
+Extra: TypeAlias = Callable[[Draft, Sequence[Any]], object]
+#: Told of operations once they are durable, and of the head that they led to.
+Done: TypeAlias = Callable[[Sequence[Any], Head], object]
 
 
-class Rewrite(_Write):
-    staged: Staged
-    names: list[str]
-    #: The handle's `met_position` when it was given, which writes ahead of it will advance.
-    position: int
+class Committer:
+    def __init__(self, transactions: Transactions) -> None:
+        self.transactions = transactions
+        self.reader = transactions.reader
+        self.bounds = self.reader.bounds
+        self.guard = Guard(self.reader)
 
-
-class Undo(_Write):
-    at: Any
-    cursor: Cursor | None
-
-
-class Upserting(_Write):
-    upserts: records.Upserts
-    load: float
-
-
-Queued: TypeAlias = Apply | Rewrite | Undo | Upserting
-
-
-def commit(session: Session, writes: Sequence[Queued]) -> dict[int, BaseException]:
-    """Make the writes, and return the errors by index. Only upserts go on past a failed block."""
-    errors: dict[int, BaseException] = {}
-    stopped: BaseException | None = None
-    scale, start, most = Scale(session), 0, len(writes)
-    while start < len(writes):
-        if stopped and not isinstance(writes[start], Upserting):
-            errors[start] = held_back(stopped)
-            start += 1
-            continue
-        end = _end_of_group(scale, writes, start, most, upserts_only=bool(stopped))
+    def apply_block(self, block: Block, mutations: Iterable[Any], cursor: Cursor | None) -> None:
+        height = check_block(block).number
         try:
-            _commit_group(session, writes[start:end])
-        except Exception as error:
-            if end - start > 1 and not isinstance(error, BackendError):
-                most = (end - start) // 2  # halving finds the write to blame
+            append = operations.append(
+                encode(self.reader, EncodedBlock(block, {}), mutations, cursor)
+            )
+            batching.warn_if_oversized(self.bounds, height, append.weight)
+            self.commit(
+                [append], lambda draft, _: self.guard.check_block(draft.before.height, height)
+            )
+        except BaseException:
+            self.guard.note_failed_heights(height)
+            raise
+
+    def revert(self, undo: Undo, *, dry_run: bool = False) -> RevertReport:
+        if dry_run:
+            report: RevertReport = self.plan([undo], None, self.transactions.draft())[1]
+            return report
+        try:
+            with self.transactions.lock:
+                report = self.commit([undo])
+                self.guard.note_revert()
+        except BaseException:
+            self.guard.note_failed_revert()
+            raise
+        return report
+
+    def commit_in_batches(
+        self, operations: Iterable[Operation], extra: Extra | None = None, done: Done | None = None
+    ) -> None:
+        for batch in batching.batches(self.bounds, operations):
+            self.commit(batch, extra, done)
+
+    def commit(
+        self, batch: Sequence[Operation], extra: Extra | None = None, done: Done | None = None
+    ) -> Any:
+        """Commit a batch, and return the report of its revert, if it has one.
+
+        If the store refuses the batch, halving finds the operation to blame. Those before it are
+        committed, and then its error is raised.
+        """
+        start, size, report = 0, len(batch), None
+        while some := batch[start : start + size]:
+            plan = partial(self.plan, some, extra)
+            try:
+                head, report = self.transactions.run(plan, optimistic=_reads_little(some))
+            except StateStoreError as error:
+                if len(some) == 1 or isinstance(error, BackendError):
+                    raise
+                size = len(some) // 2
                 continue
-            errors |= dict.fromkeys(range(start, end), error)
-            if not all(isinstance(write, Upserting) for write in writes[start:end]):
-                stopped = error
-            most = len(writes)
-        start = end
-    return errors
+            start += len(some)
+            if done:
+                done(some, head)
+        return report
+
+    def plan(
+        self, batch: Sequence[Operation], extra: Extra | None, draft: Draft
+    ) -> tuple[Head, Any]:
+        """Fill in a draft. Gives its head, and the report of the batch's revert."""
+        if extra:
+            extra(draft, batch)
+        guard, report = self.guard, None
+        by_kind: dict[type[Operation], list[Any]] = {}
+        for operation in batch:
+            by_kind.setdefault(type(operation), []).append(operation)
+        if appends := by_kind.get(Append):
+            guard.check_fence(draft.before)
+            ranges.append(draft, [it.block for it in appends])
+        elif replaces := by_kind.get(Replace):
+            lowest, last = replaces[0], replaces[-1].last
+            guard.note_range_tried(draft.before)
+            guard.check_branch(lowest.fetched, draft.before, last)
+            blocks = [block for it in replaces for block in it.blocks]
+            ranges.replace(draft, lowest.tables, lowest.first, last, blocks)
+        elif undos := by_kind.get(Undo):
+            guard.check_fence(draft.before)
+            report = revert.plan(draft, undos[0])
+        if upserts := by_kind.get(UpsertRows):
+            records.upsert(draft, records.merged(it.rows for it in upserts))
+        if copies := by_kind.get(CopyRows):
+            values = [value for it in copies for row in it.rows for value in row]
+            draft.writes.append(Insert(copies[0].table, values))
+        return draft.head, report
 
 
-def held_back(cause: BaseException) -> BlockOrderError:
-    return BlockOrderError(f"not applied, because a write before it failed: {cause}")
-
-
-def _end_of_group(
-    scale: Scale, writes: Sequence[Queued], start: int, most: int, upserts_only: bool
-) -> int:
-    load, tables, previous = 0.0, set[Codec](), None
-    for end in range(start, min(start + most, len(writes))):
-        write = writes[end]
-        if isinstance(write, Undo):
-            return max(end, start + 1)
-        load += write.load if isinstance(write, Upserting) else write.staged.load
-        tables.update(write.upserts if isinstance(write, Upserting) else write.staged.writes)
-        if end > start and not scale.fits(load, len(tables)):
-            return end
-        if not isinstance(write, Upserting):
-            if upserts_only or (previous and not _continues(previous, write)):
-                return end
-            previous = write
-    return end + 1
-
-
-def _continues(previous: Apply | Rewrite, write: Apply | Rewrite) -> bool:
-    if isinstance(previous, Rewrite) and isinstance(write, Rewrite):
-        adjacent = write.staged.block.number == previous.staged.block.number + 1
-        return adjacent and write.names == previous.names
-    return type(previous) is type(write)
-
-
-def _commit_group(session: Session, group: Sequence[Queued]) -> None:
-    if isinstance(undo := group[0], Undo):
-        session.transact(partial(revert.plan_revert, session, undo.at, undo.cursor))
-        return
-    upserts = records.merged([write.upserts for write in group if isinstance(write, Upserting)])
-    in_blocks = [write for write in group if isinstance(write, (Apply, Rewrite))]
-    blocks = [write.staged for write in in_blocks]
-    leader = in_blocks[0] if blocks else None
-
-    def plan(draft: Draft) -> None:
-        if isinstance(leader, Rewrite):
-            first, last = blocks[0].block.number, blocks[-1].block.number
-            ranges.check_not_reverted(session, leader.position, draft.before, last, session.token)
-            ranges.replace(session, draft, leader.names, first, last, blocks)
-        elif blocks:
-            revert.append(session, draft, blocks)
-        records.upsert(session, draft, upserts)
-
-    if isinstance(leader, Rewrite):
-        ranges.attempt(session, plan)
-    else:
-        session.transact(plan, blind=not upserts)
+def _reads_little(batch: Sequence[Operation]) -> bool:
+    for it in batch:
+        if isinstance(it, UpsertRows):
+            if any(codec.kind == "series" for codec in it.rows):
+                return False
+        elif isinstance(it, (Replace, Undo)):
+            return False
+    return True

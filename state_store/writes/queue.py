@@ -5,16 +5,19 @@ from __future__ import annotations
 import atexit
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from datetime import datetime
 from itertools import count
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
-from state_store.blocks import Block, BlockRef, Cursor, Mutation
+from state_store.blocks import Block, BlockRef, Cursor, Mutation, check_block, check_cursor
 from state_store.bookkeeping.chain import follow
-from state_store.bookkeeping.head import Tail
+from state_store.bookkeeping.head import ChainEnd
 from state_store.errors import (
+    BackendError,
+    BlockOrderError,
     ClosedError,
     InvalidValueError,
     QueueOverloadError,
@@ -22,42 +25,47 @@ from state_store.errors import (
 )
 from state_store.reads.references import check_reference
 from state_store.schema.declarations import Record, Series, Tables
-from state_store.session import QueueHooks, Session
-from state_store.writes import committer, encoding, records
-from state_store.writes.committer import Apply, Queued, Rewrite, Undo, Upserting
+from state_store.writes import batching, operations, records
+from state_store.writes.committer import Committer
+from state_store.writes.encoding import EncodedBlock, encode
+from state_store.writes.operations import Append, Operation, Replace, Undo, moves_chain
+from state_store.writes.pending import Pending
 
 CAPACITY = 100_000
 #: The queue is full too once its rows take about this much memory.
 MAX_BYTES = 256 * 2**20
+#: What Python's objects add to each row. A write's own objects count as three rows.
 _ROW_BYTES = 200
+
+#: Ends when the writes that the queue's thread takes together are done, with the errors by number.
+Outcomes: TypeAlias = Future[dict[int, BaseException]]
+_numbers = count(1)
 
 
 class WriteResult:
     """A write that the queue has accepted. It is not durable until `wait` returns."""
 
-    __slots__ = ("_error", "_round", "affected_rows", "job_id")
+    __slots__ = ("_number", "_outcomes", "affected_rows", "job_id")
 
-    def __init__(self, affected_rows: int, job_id: str, round: Future[None]) -> None:
+    def __init__(self, affected_rows: int, handle_id: str, number: int, outcomes: Outcomes) -> None:
         #: The rows that it writes or deletes; 0 for a revert.
         self.affected_rows = affected_rows
-        self.job_id = job_id
-        self._round = round
-        self._error: BaseException | None = None
+        self.job_id = f"{handle_id}-{number}"
+        self._number, self._outcomes = number, outcomes
 
     def __repr__(self) -> str:
         return f"WriteResult(affected_rows={self.affected_rows}, job_id={self.job_id!r})"
 
     def done(self) -> bool:
         """Whether `wait` would end at once."""
-        return self._round.done()
+        return self._outcomes.done()
 
     def wait(self, timeout: float | None = None) -> None:
         """Return once it is durable, or raise why it failed, or `TimeoutError`."""
         if timeout is not None and not isinstance(timeout, int | float):
             raise InvalidValueError(f"timeout must be seconds, not {show(timeout)}")
-        self._round.result(timeout)
-        if self._error:
-            raise self._error
+        if error := self._outcomes.result(timeout).get(self._number):
+            raise error
 
 
 class Writer:
@@ -67,33 +75,13 @@ class Writer:
     After a block is refused or fails, those above it are refused until it is given again.
     """
 
-    def __init__(self, session: Session, capacity: int) -> None:
-        if type(capacity) is not int or capacity < 1:
-            raise InvalidValueError(f"capacity must be a number of writes, not {show(capacity)}")
-        session.check_writable()
-        self._session = session
-        self._capacity = capacity
-        self._scale = encoding.Scale(session)
-        #: Taken directly, since Ctrl-C in a Condition's own `with` can leave it locked.
-        self._lock = threading.Lock()
-        self._changed = threading.Condition(self._lock)
-        #: Held until the thread ends. After a Ctrl-C in `join`, the next one may not wait.
-        self._working = threading.Lock()
-        self._working.acquire()
-        self._waiting: list[tuple[Queued, WriteResult]] = []
-        self._round: Future[None] = _new_round()
-        self._last_round: Future[None] | None = None
-        self._count = self._bytes = 0
-        self._ids = count(1)
-        #: The tail once all that is queued is done, as far as it can be known.
-        self._tail = session.fresh().tail
-        self._failed = session.failed
-        self._failure: BaseException | None = None
-        self._closing = False
-        threading.Thread(target=self._work, name="state-store writer", daemon=True).start()
-        self._hooks = QueueHooks(self._drain, self.close)
-        session.writers.append(self._hooks)
-        atexit.register(self.close)
+    def __init__(self, committer: Committer, pending: Pending, capacity: int) -> None:
+        self._reader, self._guard, self._bounds = (
+            committer.reader,
+            committer.guard,
+            committer.bounds,
+        )
+        self._queue = _Queue(committer, pending, capacity)
 
     def __enter__(self) -> Self:
         return self
@@ -103,177 +91,219 @@ class Writer:
 
     def close(self) -> None:
         """Wait until every accepted write is done, and raise the first failure, if any."""
-        if self._session.inherited:
-            return  # the parent's thread has the writes
-        with self._lock:
-            self._closing = True
-            self._changed.notify_all()
-        with self._working, self._lock:
-            atexit.unregister(self.close)
-            if self._hooks in self._session.writers:
-                self._session.writers.remove(self._hooks)
-            failure, self._failure = self._failure, None
-        if failure:
-            raise failure
+        self._queue.close()
 
     def apply_block(
         self, block: Block, mutations: Iterable[Mutation] = (), *, cursor: Cursor | None = None
     ) -> WriteResult:
         """Queue `Store.apply_block`."""
-        return self._block(block, mutations, cursor, Apply)
+        return self._block(block, mutations, cursor, operations.append)
 
     def write_block(
         self, block: Block, mutations: Iterable[Mutation] = (), *, entities: Tables | None = None
     ) -> WriteResult:
         """Queue `Store.write_block`."""
 
-        def rewrite(staged: encoding.Staged) -> Queued:
-            names = self._session.block_tables(entities)
-            if others := [codec.name for codec in staged.writes if codec.name not in names]:
+        def replace(encoded: EncodedBlock) -> Operation:
+            tables, height = self._reader.block_tables(entities), block.number
+            if others := [codec.name for codec in encoded.tables if codec.name not in tables]:
                 raise InvalidValueError(f"there are rows of {others[0]}, which is not in entities")
-            return Rewrite(staged, names, self._session.met_position)
+            return operations.replace(height, height, encoded, tables, self._guard.fetched())
 
-        return self._block(block, mutations, None, rewrite)
+        return self._block(block, mutations, None, replace)
 
     def revert_to(self, at: BlockRef, *, cursor: Cursor | None = None) -> WriteResult:
         """Queue `Store.revert_to`. If it is refused or fails, so is every block until the next."""
         try:
             check_reference(at)
-            return self._accept(Undo(at, cursor and encoding.check_cursor(cursor)), 0, 0)
+            return self._queue.put(operations.undo(at, cursor and check_cursor(cursor)))
         except BaseException:
-            self._failed.revert_failed = True
+            self._guard.note_failed_revert()
             raise
 
     def upsert_rows(self, rows: Iterable[Record | Series]) -> WriteResult:
         """Queue `Store.upsert_rows`."""
-        self._check_room()
-        upserts = records.encode_rows(self._session, rows)
-        total, size, load = self._scale.measure(upserts)
-        return self._accept(Upserting(upserts, load), total, size)
+        self._queue.check_room()
+        return self._queue.put(operations.upsert(records.encode_rows(self._reader, rows)))
 
     def upsert_time_rows(
         self, entity: type[Series], values: Mapping[Any, Any], time_at: datetime
     ) -> WriteResult:
         """Queue `Store.upsert_time_rows`."""
-        codec = self._session.codec(entity, "series")
+        codec = self._reader.codec(entity, "series")
         return self.upsert_rows(records.samples_of(codec, values, time_at))
-
-    def _drain(self) -> None:
-        if last := self._last_round:
-            last.result()
 
     def _block(
         self,
         block: Block,
         mutations: Iterable[Mutation],
         cursor: Cursor | None,
-        wrap: Callable[[encoding.Staged], Queued],
+        to_operation: Callable[[EncodedBlock], Operation],
     ) -> WriteResult:
-        staged = encoding.begin(block)
+        height = check_block(block).number
         try:
-            self._check_room()
-            encoding.stage(self._session, staged, mutations, cursor)
-            return self._accept(wrap(staged), *self._scale.weigh(staged))
+            self._queue.check_room()
+            operation = to_operation(
+                encode(self._reader, EncodedBlock(block, {}), mutations, cursor)
+            )
+            batching.warn_if_oversized(self._bounds, height, operation.weight)
+            return self._queue.put(operation)
         except BaseException:
-            self._failed.add(block.number)
+            self._guard.note_failed_heights(height)
             raise
 
-    def _check_room(self) -> None:
+
+class _Queue:
+    """The operations that a writer has accepted, and the thread that commits them."""
+
+    def __init__(self, committer: Committer, pending: Pending, capacity: int) -> None:
+        if type(capacity) is not int or capacity < 1:
+            raise InvalidValueError(f"capacity must be a number of writes, not {show(capacity)}")
+        committer.transactions.check_writable()
+        self._committer, self._reader, self._guard = committer, committer.reader, committer.guard
+        self._pending, self._capacity = pending, capacity
+        #: Held until the thread ends. After a Ctrl-C in `join`, the next one may not wait.
+        self._working = threading.Lock()
+        self._working.acquire()
+
+        #: Protects the fields below. Ctrl-C in a Condition's own `with` can leave that locked.
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
+        #: The operations that the thread has not taken yet, by their numbers, and their outcomes.
+        self._waiting: dict[int, Operation] = {}
+        self._outcomes = _new_outcomes()
+        self._last_outcomes: Outcomes | None = None
+        #: The errors of operations that were held back before the thread took them.
+        self._held_back: dict[int, BaseException] = {}
+        self._unfinished = self._bytes = 0
+        #: The end of the chain once all that is queued is done, as far as it can be known.
+        self._chain = self._reader.fresh().chain
+        self._failure: BaseException | None = None
+        self._closing = False
+        threading.Thread(target=self._work, name="state-store writer", daemon=True).start()
+        pending.add_queue(self)
+        atexit.register(self.close)
+
+    def check_room(self) -> None:
+        self._reader.lifetime.check_open()
         if self._closing:
             raise ClosedError("this writer is closed")
-        self._session.check_open()
-        if self._count >= self._capacity or self._bytes >= MAX_BYTES:
+        if self._unfinished >= self._capacity or self._bytes >= MAX_BYTES:
             raise QueueOverloadError(
-                f"{QueueOverloadError.code}: {self._count:,} writes are waiting; wait for one of "
-                "them, then give this write again"
+                f"{QueueOverloadError.code}: {self._unfinished:,} writes are waiting; wait for one "
+                "of them, then give this write again"
             )
 
-    def _accept(self, write: Queued, rows: int, size: int) -> WriteResult:
+    def put(self, operation: Operation) -> WriteResult:
         with self._lock:
-            self._check_room()
-            number = next(self._ids)
-            result = WriteResult(rows, f"{self._session.token}-{number}", self._round)
-            write.bytes = size + _ROW_BYTES * (rows + 3)
+            self.check_room()
             if not self._waiting:
                 self._changed.notify_all()
-            self._project(write)
-            self._count += 1
-            self._bytes += write.bytes
-            self._waiting.append((write, result))
-            self._last_round = self._round
+            self._admit(operation)
+            number = next(_numbers)
+            self._unfinished += 1
+            self._bytes += _memory(operation)
+            self._waiting[number] = operation
+            self._last_outcomes = outcomes = self._outcomes
         if number % 32 == 0:
             time.sleep(0)  # or a tight loop would keep the interpreter from the committing thread
-        return result
+        return WriteResult(operation.weight.rows, self._reader.handle_id, number, outcomes)
 
-    def _project(self, write: Queued) -> None:
+    def flush(self) -> None:
+        if last := self._last_outcomes:
+            last.result()
+
+    def close(self) -> None:
+        if self._reader.lifetime.inherited:
+            return  # the parent's thread has the writes
+        with self._lock:
+            self._closing = True
+            self._changed.notify_all()
+        with self._working, self._lock:
+            atexit.unregister(self.close)
+            self._pending.remove(self)
+            failure, self._failure = self._failure, None
+        if failure:
+            raise failure
+
+    def _admit(self, operation: Operation) -> None:
         """Refuse now what the commit would refuse, and note where the tip is going."""
-        if not self._count and self._session.head:
-            self._tail = self._session.head.tail  # the handle itself may have written meanwhile
-        tail = self._tail
-        if isinstance(write, Undo):
-            self._tail = Tail()
-            if type(write.at) is int and tail.tip is not None:
-                self._tail = Tail(min(write.at, tail.tip))
-            self._failed.clear()
-        elif isinstance(write, Apply | Rewrite):
-            block = write.staged.block
-            self._failed.check_revert(block.number)
-            if isinstance(write, Apply):
-                self._failed.check(tail, block.number)
-                self._tail = follow(tail, block)
-            elif block.number > tail.height:
-                self._tail = Tail(block.number)
-            self._failed.forget_up_to(self._tail.height)
+        if not self._unfinished:
+            self._follow_the_store()  # the handle itself may have written meanwhile
+        chain = self._chain
+        if isinstance(operation, Append):
+            self._guard.check_block(chain.height, operation.block.block.number)
+            self._chain = follow(chain, operation.block.block)
+        elif isinstance(operation, Replace):
+            self._guard.check_range(operation.first)
+            self._chain = ChainEnd(operation.last) if operation.last > chain.height else chain
+        elif isinstance(operation, Undo):
+            self._guard.note_revert()
+            at, tip = operation.at, chain.tip
+            self._chain = ChainEnd(min(at, tip) if type(at) is int and tip is not None else None)
+
+    def _follow_the_store(self) -> None:
+        self._chain = self._reader.head.chain if self._reader.head else ChainEnd()
 
     def _work(self) -> None:
         try:
             while True:
                 with self._lock:
                     self._changed.wait_for(lambda: self._waiting or self._closing)
-                    taken, done = self._waiting, self._round
-                    self._waiting, self._round = [], _new_round()
+                    taken, outcomes, errors = self._waiting, self._outcomes, self._held_back
+                    self._waiting, self._outcomes, self._held_back = {}, _new_outcomes(), {}
                 if not taken:
                     return
-                self._commit(taken, done)
+                self._commit(taken, errors)
+                size = sum(map(_memory, taken.values()))
+                with self._lock:
+                    self._unfinished -= len(taken)
+                    self._bytes -= size
+                outcomes.set_result(errors)
         finally:
             self._working.release()
 
-    def _commit(self, taken: list[tuple[Queued, WriteResult]], done: Future[None]) -> None:
-        errors = committer.commit(self._session, [write for write, _ in taken])
-        stopped = next(
-            (e for n, e in errors.items() if not isinstance(taken[n][0], Upserting)), None
-        )
-        emptied = None
-        with self._lock:
-            failed = [(taken[n][0], taken[n][1], error) for n, error in errors.items()]
-            if stopped:
-                # What was queued behind it was given in the belief that it would succeed.
-                behind = [it for it in self._waiting if not isinstance(it[0], Upserting)]
-                self._waiting = [it for it in self._waiting if isinstance(it[0], Upserting)]
-                failed += [
-                    (write, result, committer.held_back(stopped)) for write, result in behind
-                ]
-                self._count -= len(behind)
-                self._bytes -= sum([write.bytes for write, _ in behind])
-                if not self._waiting:
-                    emptied, self._round = self._round, _new_round()
-                self._tail = self._session.head.tail if self._session.head else Tail()
-            for write, result, error in failed:
-                result._error = error
-                self._failure = self._failure or error
-                if isinstance(write, Undo):
-                    self._failed.revert_failed = True
-                elif isinstance(write, Apply | Rewrite):
-                    self._failed.add(write.staged.block.number)
-            self._count -= len(taken)
-            self._bytes -= sum([write.bytes for write, _ in taken])
-        done.set_result(None)
-        if emptied:
-            emptied.set_result(None)
+    def _commit(self, taken: dict[int, Operation], errors: dict[int, BaseException]) -> None:
+        """Commit the operations that have no error yet, and note the errors of those that fail."""
+        left = deque(number for number in taken if number not in errors)
+
+        def done(committed: Sequence[Operation], _: object) -> None:
+            for _ in committed:
+                left.popleft()
+
+        while left:
+            batch = next(batching.batches(self._committer.bounds, map(taken.__getitem__, left)))
+            after = len(left) - len(batch)
+            try:
+                self._committer.commit(batch, done=done)
+            except Exception as error:
+                # A refusal is about one operation. A failure of the database is about them all.
+                blamed = len(left) - after if isinstance(error, BackendError) else 1
+                failed = [left.popleft() for _ in range(blamed)]
+                errors.update(dict.fromkeys(failed, error))
+                with self._lock:
+                    self._failure = self._failure or error
+                    if any(moves_chain(taken[number]) for number in failed):
+                        self._guard.note_failed(map(taken.__getitem__, failed))
+                        errors.update(self._hold_back({n: taken[n] for n in left}, error))
+                        self._held_back |= self._hold_back(self._waiting, error)
+                        self._follow_the_store()
+                left = deque(number for number in left if number not in errors)
+
+    def _hold_back(
+        self, behind: dict[int, Operation], cause: BaseException
+    ) -> dict[int, BaseException]:
+        """Fail the blocks and reverts that were given in the belief that a write would succeed."""
+        self._guard.note_failed(behind.values())
+        error = BlockOrderError(f"not applied, because a write before it failed: {cause}")
+        return {number: error for number, operation in behind.items() if moves_chain(operation)}
 
 
-def _new_round() -> Future[None]:
-    """Tells the writes that are taken together that they are done. No waiter can cancel it."""
-    future: Future[None] = Future()
-    future.set_running_or_notify_cancel()
-    return future
+def _memory(operation: Operation) -> int:
+    return operation.weight.bytes + _ROW_BYTES * (operation.weight.rows + 3)
+
+
+def _new_outcomes() -> Outcomes:
+    outcomes: Outcomes = Future()
+    outcomes.set_running_or_notify_cancel()  # so that no waiter can cancel it for the others
+    return outcomes

@@ -10,19 +10,20 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from state_store.bookkeeping import journal, spans
-from state_store.bookkeeping.coverage import bundle_of
-from state_store.bookkeeping.head import Draft
+from state_store.bookkeeping.bundles import bundle_of
+from state_store.bookkeeping.draft import Draft
+from state_store.bookkeeping.reader import Reader
 from state_store.errors import InvalidValueError
 from state_store.schema.codec import Codec
-from state_store.session import Session
 from state_store.storage import End, Erase, Insert, Seek, StoredKey, Table, Upsert
 from state_store.storage.layout import BUNDLES, JOURNAL
-from state_store.writes.encoding import Staged, Writes
+from state_store.writes.encoding import EncodedBlock, RowsByKey
 
-#: Few enough that the pages which ending their versions loads are still cached for the inserts.
+#: Ending a key's version loads its page, and inserting the next needs it again. With this many keys
+#: at a time, those pages are still in SQLite's cache.
 _KEYS_TO_A_PASS = 4096
 
-Written = list[tuple[int, Writes]]
+Written = list[tuple[int, RowsByKey]]
 
 
 class Spliced(NamedTuple):
@@ -33,17 +34,17 @@ class Spliced(NamedTuple):
 
 
 def splice(
-    session: Session,
     draft: Draft,
     names: Collection[str],
     first: int,
     last: int,
-    blocks: Sequence[Staged],
+    blocks: Sequence[EncodedBlock],
 ) -> Spliced:
     """Make `blocks` all that the named tables hold from `first` to `last`. Coverage is not set."""
-    schema, covered = session.schema, draft.before.covered
-    new = _by_table(session, blocks)
-    earlier_writes = _journalled(session, draft, names, first, last)
+    reader = draft.reader
+    catalog, covered = reader.catalog, draft.before.covered
+    new = _by_table(reader, blocks)
+    earlier_writes = _journalled(draft, names, first, last)
     changed = []
     entries: list[Any] = []
     bundles: list[Any] = []
@@ -53,7 +54,7 @@ def splice(
         if not (written or old.writes):
             continue
         changed.append(name)
-        codec = codec or schema.whole(name)
+        codec = codec or catalog.whole(name)
         table, versioned = codec.table, codec.kind == "entity"
         if old.writes:
             draft.writes += [
@@ -64,7 +65,7 @@ def splice(
             ranges = covered.get(name, ())
             top = ranges[-1][1] if ranges else -1
             earlier = bool(ranges) and ranges[0][0] < first
-            _link(session, draft, table, written, old.keys, first, last, top, earlier)
+            _link_versions(draft, table, written, old.keys, first, last, top, earlier)
         elif written:
             rows = (writes[key] for _, writes in written for key in sorted(writes))
             draft.writes.append(Insert(table, [value for row in rows for value in row]))
@@ -89,22 +90,15 @@ def splice(
     return Spliced(tuple(sorted(changed)), replaced)
 
 
-def cover(session: Session, draft: Draft, names: Iterable[str], first: int, last: int) -> None:
-    starts = session.schema.starts
-    draft.head.covered = covered = draft.head.covered.copy()
-    for name in names:
-        covered[name] = spans.add(covered.get(name, ()), max(first, starts[name]), last)
-
-
 _NOTHING: tuple[Codec | None, Written] = (None, [])
 _NO_WRITES = journal.Summary(set(), {})
 
 
 def _journalled(
-    session: Session, draft: Draft, names: Iterable[str], first: int, last: int
+    draft: Draft, names: Iterable[str], first: int, last: int
 ) -> dict[str, journal.Summary]:
     """What each table wrote in a range, for those that have covered some of it."""
-    covered = draft.before.covered
+    reader, covered = draft.reader, draft.before.covered
     names = [
         name
         for name in names
@@ -114,35 +108,34 @@ def _journalled(
     ]
     if not names:
         return {}
-    found = session.walk_each([journal.scan(name, first, last) for name in names])
+    found = reader.walk_each([journal.scan(name, first, last) for name in names])
     return {
-        name: journal.summarise(session.schema.whole(name).table, parts) if parts else _NO_WRITES
+        name: journal.summarise(reader.catalog.whole(name).table, parts) if parts else _NO_WRITES
         for name, parts in zip(names, found, strict=True)
     }
 
 
 def _by_table(
-    session: Session, blocks: Sequence[Staged]
+    reader: Reader, blocks: Sequence[EncodedBlock]
 ) -> dict[str, tuple[Codec | None, Written]]:
     by_codec: dict[Codec, Written] = {}
-    for staged in blocks:
-        height = staged.block.number
-        for codec, writes in staged.writes.items():
+    for encoded in blocks:
+        height = encoded.block.number
+        for codec, writes in encoded.tables.items():
             if codec in by_codec:
                 by_codec[codec].append((height, writes))
             else:
                 by_codec[codec] = [(height, writes)]
     tables: dict[str, tuple[Codec | None, Written]] = {}
     for codec, written in by_codec.items():
-        session.schema.writable(codec.cls)
+        reader.catalog.writable(codec.cls)
         if codec.name in tables:
             raise InvalidValueError(f"one commit has rows of two classes for {codec.name}")
         tables[codec.name] = (codec, written)
     return tables
 
 
-def _link(
-    session: Session,
+def _link_versions(
     draft: Draft,
     table: Table,
     written: Written,
@@ -157,8 +150,7 @@ def _link(
     `top` is the table's highest covered height, and `earlier` says whether it covers any below
     `first`. The writes that free the live index come before those that claim it.
     """
-    lower = table.width
-    last_upper = lower + 1 - len(table.columns)
+    lower, last_upper = table.lower, table.upper - len(table.columns)
     # Each key's versions lie end to end in one flat list, as `Insert` wants them.
     chains: dict[StoredKey, list[Any]] = {}
     for height, writes in written:
@@ -174,7 +166,7 @@ def _link(
 
     following: dict[StoredKey, int] = {}
     if top > last:
-        later = session.rows(Seek(table, keys, last, forward=True))
+        later = draft.reader.rows(Seek(table, keys, last, forward=True))
         following = {table.key_of(row): row[lower] for row in later}
     for start in range(0, len(keys), _KEYS_TO_A_PASS):
         some = keys[start : start + _KEYS_TO_A_PASS]

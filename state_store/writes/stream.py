@@ -5,240 +5,200 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import suppress
-from contextvars import ContextVar
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from state_store.blocks import Block
+from state_store.bookkeeping import coverage
 from state_store.bookkeeping.chain import follow
-from state_store.bookkeeping.coverage import consensus
-from state_store.bookkeeping.head import Draft, Head, Tail
-from state_store.errors import ClosedError, ForkError, WriterConflictError
-from state_store.schema.codec import Codec
-from state_store.session import Session
-from state_store.writes import ranges, revert
-from state_store.writes.encoding import Scale, Staged
+from state_store.bookkeeping.draft import Draft
+from state_store.bookkeeping.head import ChainEnd, Head
+from state_store.errors import ClosedError
+from state_store.writes import operations
+from state_store.writes.batching import Batch, warn_if_oversized
+from state_store.writes.committer import Committer
+from state_store.writes.encoding import EncodedBlock
+from state_store.writes.operations import Append, Fetched, Operation, Replace
 
-#: Finished blocks are committed once no other has joined them for this long, or at this age.
+#: Waiting blocks are committed once no other has joined them for this long, or at this age.
 _IDLE_SECONDS = 0.02
 _OLDEST_SECONDS = 3.0
 
-#: The runs whose stream or handler is executing in this thread or task.
-_enclosing: ContextVar[tuple[Run, ...]] = ContextVar("enclosing runs", default=())
+
+class Base(NamedTuple):
+    """What a stream's waiting blocks build on."""
+
+    head: Head
+    #: The highest height that is committed for the stream's tables.
+    height: int
 
 
-def settle(session: Session) -> None:
-    """Commit the finished blocks of the caller's own runs, so that a stream sees what it gave."""
-    for run in _enclosing.get():
-        if run.session is session:
-            run.flush()
-
-
-def take_turn(session: Session) -> Session:
-    """Let the writes that were given earlier go first."""
-    if session.runs:
-        settle(session)
-    if session.writers:
-        for writer in tuple(session.writers):
-            writer.drain()
-    return session
-
-
-class Run:
+class Stream:
     """Holds finished blocks, and commits them when they fill a batch or their source pauses.
 
-    With `backfill` the blocks go below the tip, as ranges of those tables. One thread adds blocks
-    while any may flush: a block stays in `waiting` until its commit is done.
+    With `backfill` the blocks go below the tip, as ranges of those tables. One thread or task feeds
+    it, and any may flush it.
     """
 
-    def __init__(self, session: Session, backfill: Sequence[str] | None = None) -> None:
-        session.check_writable()
-        self.session = session
+    def __init__(self, committer: Committer, backfill: Sequence[str] | None = None) -> None:
+        committer.transactions.check_writable()
         self.backfill = backfill
-        self.waiting: list[Staged] = []
-        self.applied = 0
-        self.last_added = -1
-        #: The tables that handlers have read since `base` was fetched.
-        self.read: set[str] = set()
-        #: The head that the waiting blocks build on, and the highest height that it covers.
-        self.base = session.fresh()
-        self.committed, self.tail = self._resume(self.base)
-        #: The log position up to which a backfill has allowed for reverts.
-        self.position = self.base.position
-        #: The tail once the block that `admit` last passed is added.
-        self._admitted = self.tail
-        self._scale = Scale(session)
-        self._added_load = self._flushed_load = 0.0
-        #: The tables of the waiting blocks, and maybe of some that were flushed meanwhile.
-        self._written: set[Codec] = set()
+        self._committer, self._guard, self._reader = committer, committer.guard, committer.reader
+        #: Held for the whole of a flush.
+        self._flushing = threading.RLock()
+        #: Not an Event, which a Ctrl-C in the middle of `set` can leave locked for good.
+        self._batch_begun: SimpleQueue[bool] = SimpleQueue()
+
+        #: Protects the fields below. It is never held while the database is asked.
+        self._lock = threading.RLock()
+        self._base = self._base_on(self._reader.fresh())
+        self._fetched = self._guard.fetched(own=self._base.head.position)
+        self._batch = Batch(committer.bounds)
+        #: The operations that a flush has taken from the batch and not yet committed.
+        self._in_flight: Sequence[Operation] = ()
+        #: The tables that handlers have read since the last `refresh`.
+        self._read: frozenset[str] = frozenset()
         self._failure: BaseException | None = None
-        self._committing = threading.RLock()
-        self._flushing = False
-        self._arrived = self._closed = False
-        #: Not an Event: Ctrl-C in the middle of `set` can leave one locked for good.
-        self._wake: SimpleQueue[bool] = SimpleQueue()
+        self._closed = False
 
-    def enter(self) -> None:
-        """Make the calling thread or task part of this run, for `settle`."""
-        _enclosing.set((*_enclosing.get(), self))
-        self.session.runs.append(self)
+        #: The end of the chain once the waiting blocks are committed. Only the feeder uses it.
+        self._chain = self._chain_of(self._base)
 
-    def leave(self) -> None:
-        _enclosing.set(tuple(run for run in _enclosing.get() if run is not self))
+    @property
+    def base(self) -> Base:
+        return self._base
 
-    def refresh(self) -> None:
-        """Catch up with the store. Call it between blocks, when none is waiting."""
-        with self._committing:
-            self._raise_failure()
-            self.base = head = self.session.fresh()
-            self.read.clear()
-            self.committed, self.tail = self._resume(head)
+    @property
+    def is_empty(self) -> bool:
+        with self._lock:
+            return not (self._batch.operations or self._in_flight)
 
-    def admit(self, staged: Staged) -> None:
+    def waiting(self) -> tuple[Base, list[EncodedBlock]]:
+        """The base, and the blocks that are above it."""
+        with self._lock:
+            base, waiting = self._base, [*self._in_flight, *self._batch.operations]
+        appended = [it.block for it in waiting if isinstance(it, Append)]
+        return base, appended or [b for it in waiting if isinstance(it, Replace) for b in it.blocks]
+
+    def note_read(self, table: str) -> bool:
+        """Make later commits depend on a table. False if they already did."""
+        if table in self._read:
+            return False
+        with self._lock:
+            self._read |= {table}
+        return True
+
+    def refresh(self, *, after_own_revert: bool = False) -> None:
+        """Catch up with the store. No block may be waiting."""
+        with self._flushing:
+            self._check_usable()
+            base = self._base_on(self._reader.fresh())
+            with self._lock:
+                self._base, self._chain, self._read = base, self._chain_of(base), frozenset()
+                if after_own_revert:
+                    self._fetched = Fetched(base.head.position, base.head.position)
+
+    def admit(self, block: Block) -> ChainEnd:
         """Refuse a block that cannot come next, before any work is spent on it."""
-        self._raise_failure()
-        if self._closed:
-            raise ClosedError("this handle was closed while its stream ran; connect again")
+        self._check_usable()
         if not self.backfill:
-            if not self.waiting:
-                revert.check_fence(self.session, self.base)
-            if self.session.failed:
-                self.session.failed.check(self.tail, staged.block.number)
-        self._admitted = follow(self.tail, staged.block)
+            self._guard.check_fence(self._base.head)
+            self._guard.check_block(self._chain.height, block.number)
+        return follow(self._chain, block)
 
-    def weigh(self, staged: Staged) -> bool:
-        """Weigh a finished block, and say whether it fits in one commit with those waiting."""
-        self._scale.weigh(staged)
-        tables = len(self._written) + len(set(staged.writes) - self._written)
-        return self._scale.fits(self._added_load - self._flushed_load + staged.load, tables)
+    def operation(self, block: EncodedBlock) -> Operation:
+        height = block.block.number
+        operation = self._range(height, block) if self.backfill else operations.append(block)
+        warn_if_oversized(self._committer.bounds, height, operation.weight)
+        return operation
 
-    def add(self, staged: Staged) -> None:
-        self.tail = self._admitted
-        self.last_added = staged.block.number
-        self._added_load += staged.load
-        if not self.waiting:
-            self._written.clear()
-        self._written.update(staged.writes)
-        self.waiting.append(staged)
-        self.applied += 1
-        if not self._arrived:
-            self._arrived = True
-            self._wake.put(True)
-
-    def fail(self, item: object) -> None:
-        """Note that a stream's item was not applied, if a block can be found in it."""
-        block = item[0] if isinstance(item, (tuple, list)) and item else item
-        if isinstance(block, Block) and not self.backfill:
-            self.session.failed.add(block.number)
-
-    def flush(self) -> None:
-        with self._committing:
-            self._raise_failure()
-            if self._flushing or not self.waiting:  # only a signal handler can find it flushing
-                return
-            try:
-                self._flushing = True
-                self._commit_leading(len(self.waiting))
-                self.position = self.base.position
-            except BaseException as error:
-                self._failure = error
-                for staged in self.waiting[:]:
-                    self.fail(staged.block)
-                raise
-            finally:
-                self._flushing = False
+    def add(self, operation: Operation, chain: ChainEnd) -> bool:
+        """Take a block, with what `admit` gave for it. False if the batch needs a flush first."""
+        with self._lock:
+            self._check_usable()
+            batch = self._batch
+            if not batch.add(operation):
+                return False
+            self._chain = chain
+            if len(batch.operations) == 1:
+                self._batch_begun.put(True)
+        return True
 
     def cover_up_to(self, height: int) -> None:
         """Commit a backfill's heights up to this one as empty. No block may be waiting."""
-        with self._committing:
-            self._commit([], height)
-            self.position = self.base.position
+        self.add(self._range(height, None), ChainEnd(height))
+        self.flush()
+
+    def flush(self) -> None:
+        """Commit the waiting blocks. Raises if that, or an earlier commit, failed."""
+        with self._flushing:
+            if self._failure:
+                raise self._failure
+            if self._in_flight or not self._batch.operations:
+                return  # only a signal handler can find blocks in flight
+            try:
+                with self._lock:
+                    batch = Batch(self._committer.bounds)
+                    self._in_flight, self._batch = self._batch.operations, batch
+                self._committer.commit(self._in_flight, self._check_unchanged, self._advance)
+            except BaseException as error:
+                with self._lock:
+                    self._failure = error
+                    self._guard.note_failed([*self._in_flight, *self._batch.operations])
+                raise
+            with self._lock:
+                self._fetched = Fetched(self._base.head.position, self._base.head.position)
 
     def start_timer(self) -> None:
-        threading.Thread(target=self._flush_promptly, name="state-store", daemon=True).start()
+        threading.Thread(target=self._flush_when_idle, name="state-store", daemon=True).start()
 
     def close(self) -> None:
-        """Commit what is waiting. Raises if that, or an earlier commit, failed."""
-        self._closed = True
-        self._wake.put(False)
-        try:
-            self.flush()
-        finally:
-            with suppress(ValueError):  # the handle's own close may have come first
-                self.session.runs.remove(self)
+        with self._lock:
+            self._closed = True
+        self._batch_begun.put(False)
+        self.flush()
 
-    def _resume(self, head: Head) -> tuple[int, Tail]:
-        if self.backfill:
-            height = min(consensus(self.session, head, name) for name in self.backfill)
-            return height, Tail(height)
-        return head.tail.height, head.tail
-
-    def _commit_leading(self, count: int) -> None:
-        blocks = self.waiting[:count]
-        last = blocks[-1].block
-        try:
-            self._commit(blocks, last.number)
-        except ForkError:
-            if count == 1:
-                raise
-            # Halving finds the block, and commits those before it.
-            self._commit_leading(count // 2)
-            self._commit_leading(count - count // 2)
-        else:
-            self._flushed_load += sum([staged.load for staged in blocks])
-            del self.waiting[:count]
-
-    def _commit(self, blocks: list[Staged], last: int) -> None:
-        session, base, names = self.session, self.base, self.backfill
-        first = self.committed + 1
-
-        def plan(draft: Draft) -> Head:
-            for name in tuple(self.read):
-                if draft.before.rewritten.get(name) != base.rewritten.get(name):
-                    raise WriterConflictError(
-                        f"{name} was rewritten after a handler read it; process from block "
-                        f"{first} again"
-                    )
-            if names:
-                # The stream was fetched for the chain as it was, whoever has reverted it since.
-                ranges.check_not_reverted(session, self.position, draft.before, last, None)
-                ranges.replace(session, draft, names, first, last, blocks)
-            elif draft.before.mover != base.mover:
-                raise WriterConflictError(
-                    f"the tip moved to {draft.before.tail.tip} while block "
-                    f"{blocks[0].block.number} was being prepared; process from the tip again"
-                )
-            else:
-                revert.append(session, draft, blocks)
-            return draft.head
-
-        head = ranges.attempt(session, plan) if names else session.transact(plan, blind=True)
-        # Others' ranges stay unacknowledged until `refresh`: a handler may hold rows from before.
-        own = dict.fromkeys(names or (), head.revision)
-        self.base = replace(head, rewritten=base.rewritten | own)
-        self.committed = last
-        if not names:
-            session.failed.forget_up_to(last)
-
-    def _raise_failure(self) -> None:
+    def _check_usable(self) -> None:
         if self._failure:
             raise self._failure
+        if self._closed:
+            raise ClosedError("this handle was closed while its stream ran; connect again")
 
-    def _flush_promptly(self) -> None:
-        while self._wake.get():
-            since, seen, flushed = time.monotonic(), -1, self.committed
-            while self.applied != seen and time.monotonic() - since < _OLDEST_SECONDS:
-                seen = self.applied
-                with suppress(Empty):
-                    self._wake.get(timeout=_IDLE_SECONDS)
-                if self._closed:
-                    return
-                if self._flushing or self.committed != flushed:
-                    since, seen, flushed = time.monotonic(), -1, self.committed
-            self._arrived = False
+    def _base_on(self, head: Head) -> Base:
+        reached = (coverage.consensus(self._reader, head, name) for name in self.backfill or ())
+        return Base(head, min(reached, default=head.height))
+
+    def _chain_of(self, base: Base) -> ChainEnd:
+        return ChainEnd(base.height) if self.backfill else base.head.chain
+
+    def _range(self, last: int, block: EncodedBlock | None) -> Replace:
+        first = self._chain.height + 1
+        return operations.replace(first, last, block, self.backfill or (), self._fetched)
+
+    def _check_unchanged(self, draft: Draft, _: object) -> None:
+        with self._lock:
+            (head, height), read = self._base, self._read
+        self._guard.check_unchanged(head, draft.before, read, height + 1, at_tip=not self.backfill)
+
+    def _advance(self, committed: Sequence[Any], head: Head) -> None:
+        height = committed[-1].last if self.backfill else head.height
+        with self._lock:
+            # Other writers' ranges count only after `refresh`: a handler may hold rows from before.
+            own = dict.fromkeys(self.backfill or (), head.revision)
+            self._base = Base(replace(head, rewritten=self._base.head.rewritten | own), height)
+            self._in_flight = self._in_flight[len(committed) :]
+
+    def _flush_when_idle(self) -> None:
+        while self._batch_begun.get():
+            batch, count, deadline = self._batch, 0, time.monotonic() + _OLDEST_SECONDS
+            while count < len(batch.operations) and time.monotonic() < deadline:
+                count = len(batch.operations)
+                time.sleep(_IDLE_SECONDS)
             try:
-                self.flush()
+                with self._flushing:
+                    if count and batch is self._batch:
+                        self.flush()
             except BaseException:
-                return  # the stream's own thread raises it next
+                return  # the stream raises it at its next block, or at its end

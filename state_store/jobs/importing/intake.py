@@ -24,9 +24,9 @@ from state_store.jobs.importing.request import MAX_ROWS, Request
 from state_store.jobs.importing.sorting import BatchFile, last_of_each, same_as_next
 from state_store.jobs.importing.source import Source
 from state_store.limits import MAX_KEY_BYTES
+from state_store.reads.series import bucket_end
 from state_store.schema.codec import Codec
 from state_store.storage import StoredRow
-from state_store.writes.records import boundary
 
 #: A row's place is one number: the index of its file times this, plus its row number.
 _FILE = 2**40
@@ -210,7 +210,7 @@ class Intake:
         columns["place"] = rows
         if codec.kind == "series":
             times = columns[slots["time_at"]].to_pylist()
-            columns["height"] = pa.array(map(boundary, times, repeat(60)), pa.int64())
+            columns["height"] = pa.array(map(bucket_end, times, repeat(60)), pa.int64())
         elif self._in_blocks:
             columns["height"] = columns.get("block_number") or pa.repeat(self._height, len(rows))
             for role in columns.keys() & {"block_hash", "parent_hash"}:

@@ -1,0 +1,106 @@
+"""Placing a time among the recorded blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import NamedTuple, TypeAlias
+
+from msgspec.structs import replace
+
+from state_store.blocks import Block, Instant, to_instant
+from state_store.bookkeeping.block_records import load_block
+from state_store.bookkeeping.head import Head
+from state_store.bookkeeping.reader import Reader
+from state_store.errors import BackendError, BlockNotCoveredError, NoSuchBlockError
+from state_store.fields.types import encode_as
+from state_store.storage import Query, Rows, Scan
+from state_store.storage.layout import BLOCKS, BY_TIME
+
+#: Makes the query to run at a height, which may be given as the scan that finds it.
+AtHeight: TypeAlias = Callable[[int | Scan], Query]
+
+#: Records to a request, in a search among the blocks of one second.
+_WITHIN_A_SECOND = 32
+_ATTEMPTS = 10
+
+
+class Placed(NamedTuple):
+    """A time between two recorded blocks, either of which may be missing."""
+
+    head: Head
+    time: datetime
+    before: Block | None
+    after: Block | None
+    #: What the query found at the block before.
+    rows: Rows
+
+    @property
+    def between(self) -> tuple[int, int]:
+        """The heights between the two blocks."""
+        last = self.after.number - 1 if self.after else self.head.height
+        return self.before.number + 1 if self.before else 0, last
+
+    def check_reached(self) -> Placed:
+        """Refuse a time after the newest block's, since blocks up to it may be still to come."""
+        if self.after or ((newest := self.before and self.before.time) == self.time):
+            return self
+        reached = "no block is recorded"
+        if self.before and newest:
+            reached = f"the newest block, {self.before.number}, is of {newest.isoformat()}"
+        raise BlockNotCoveredError(
+            f"{self.time.isoformat()} has not been reached: {reached}; wait for the indexer, or "
+            "leave the time out to read up to the tip"
+        )
+
+
+def blocks_from(
+    reader: Reader, height: int | Scan, count: int, query: AtHeight | None
+) -> tuple[Head, list[Block], Rows]:
+    """The first recorded blocks from a height on, and the rows of `query` there."""
+    records = Scan(BLOCKS, count, first=height)
+    head, found = reader.read(records, query(height)) if query else reader.read(records)
+    return head, list(map(load_block, found[0])), found[1] if query else []
+
+
+def place(
+    reader: Reader, time: datetime, query: AtHeight | None = None, *, strictly: bool = False
+) -> Placed:
+    """Find the newest block up to a time, or `strictly` before it, and the recorded one after it.
+
+    Raises `NoSuchBlockError` if a block without a timestamp leaves that open.
+    """
+    seconds, microsecond = encode_as("a block's time", to_instant, time)
+    limit = (seconds, microsecond - strictly)
+    # The index has whole seconds, so its answer is a first guess.
+    newest = Scan(BLOCKS, 1, BY_TIME, last=seconds, reverse=True, columns=("number",))
+    guess: int | Scan = newest
+    for _ in range(_ATTEMPTS):
+        head, blocks, rows = blocks_from(reader, guess, 2, query)
+        before, after, *_ = (*blocks, None, None)
+        if before is None:
+            after = next(iter(blocks_from(reader, 0, 1, None)[1]), None)
+        if (before is None or _is_by(before, limit)) and not (after and _is_by(after, limit)):
+            break
+        stamped = map(
+            load_block, reader.walk(replace(newest, limit=_WITHIN_A_SECOND, columns=None))
+        )
+        earlier = (block.number for block in stamped if _is_by(block, limit))
+        guess = next(earlier, replace(newest, last=seconds - 1))
+    else:
+        raise BackendError(
+            f"{time.isoformat()} cannot be placed: the blocks around it keep changing, or their "
+            "times are out of order; try again, and then run verify",
+            retryable=True,
+        )
+    if after and after.timestamp is None:
+        raise NoSuchBlockError(
+            f"{time.isoformat()} cannot be placed: block {after.number} has no timestamp; "
+            "give it one with record_blocks",
+            "missing-timestamps",
+        )
+    return Placed(head, time, before, after, rows)
+
+
+def _is_by(block: Block, limit: Instant) -> bool:
+    return block.timestamp is not None and (block.timestamp, block.microsecond) <= limit

@@ -1,0 +1,93 @@
+"""Packing operations into commits, within a handle's batch bounds."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from state_store.errors import OversizedBlockWarning
+from state_store.storage import BatchBounds, Rows, StoredRow, Table
+from state_store.writes.operations import Append, Operation, Replace, Weight, moves_chain
+
+#: A commit needs statements for the head, the block records, the journal, the bundles, the cursors
+#: and the log, and two spare. Each table adds one to end its versions and one to insert others.
+_FIXED_STATEMENTS = 8
+_TABLE_STATEMENTS = 2
+
+
+class Batch:
+    """Operations that share one commit."""
+
+    def __init__(self, bounds: BatchBounds) -> None:
+        self.operations: list[Operation] = []
+        self._bounds = bounds
+        self._rows = self._bytes = 0
+        self._tables: set[object] = set()
+        self._last_on_chain: Operation | None = None
+
+    def add(self, operation: Operation) -> bool:
+        """Take an operation if it can share this commit. An empty batch takes any."""
+        weight, last = operation.weight, self._last_on_chain
+        rows, size = self._rows + _stored_rows(weight), self._bytes + weight.bytes
+        tables = self._tables
+        if not tables.issuperset(weight.tables):
+            tables = tables.union(weight.tables)
+        on_chain = moves_chain(operation)
+        if self.operations and not (
+            _fits(self._bounds, rows, size, len(tables))
+            and (last is None or not on_chain or _continues(last, operation))
+        ):
+            return False
+        self._rows, self._bytes, self._tables = rows, size, tables
+        self._last_on_chain = operation if on_chain else last
+        self.operations.append(operation)
+        return True
+
+
+def batches(bounds: BatchBounds, operations: Iterable[Operation]) -> Iterator[list[Operation]]:
+    batch = Batch(bounds)
+    for operation in operations:
+        if not batch.add(operation):
+            yield batch.operations
+            (batch := Batch(bounds)).add(operation)
+    if batch.operations:
+        yield batch.operations
+
+
+def pieces(
+    bounds: BatchBounds, table: Table, rows: Iterable[StoredRow]
+) -> Iterator[tuple[Weight, Rows]]:
+    """Rows that need not share a commit, cut small enough to be packed into batches."""
+    rows, most = iter(rows), bounds.rows_per_statement
+    while some := list(islice(rows, most)):
+        size = table.size(some, len(some))
+        if len(some) > 1 and size > bounds.bytes // 8:
+            yield from ((Weight(1, table.size([row], 1), [table]), [row]) for row in some)
+            most = max(1, len(some) * bounds.bytes // (8 * size))
+        else:
+            yield Weight(len(some), size, [table]), some
+            most = min(2 * most, bounds.rows_per_statement)
+
+
+def warn_if_oversized(bounds: BatchBounds, height: int, weight: Weight) -> None:
+    if not _fits(bounds, _stored_rows(weight), weight.bytes, len(weight.tables)):
+        message = f"block {height} is over {bounds}, and goes as one commit"
+        warnings.warn(message, OversizedBlockWarning, stacklevel=4)
+
+
+def _stored_rows(weight: Weight) -> int:
+    """Each write may end a version too, and a block adds its record and its journal entries."""
+    return 2 * weight.rows + len(weight.tables) + 1
+
+
+def _fits(bounds: BatchBounds, rows: int, size: int, tables: int) -> bool:
+    statements = bounds.statements - _FIXED_STATEMENTS - _TABLE_STATEMENTS * (tables or 1)
+    return size <= bounds.bytes and rows <= max(statements, 1) * bounds.rows_per_statement
+
+
+def _continues(last: Operation, operation: Operation) -> bool:
+    """Whether two operations on the chain can be planned as one."""
+    if isinstance(last, Replace) and isinstance(operation, Replace):
+        return operation.first == last.last + 1 and operation.tables == last.tables
+    return isinstance(last, Append) and isinstance(operation, Append)
