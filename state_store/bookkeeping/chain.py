@@ -146,22 +146,22 @@ def record(draft: Draft, blocks: Sequence[Block]) -> None:
             values += store_block(new)
     if not values:
         return
-    ascending, around = [known[number] for number in sorted(known)], ChainEnd()
+    ascending, checked = [known[number] for number in sorted(known)], ChainEnd()
     check_parents(reader, None, ascending, edges)
     for block in ascending:
-        around = follow(around, block)
+        checked = follow(checked, block)
     for group in groups:
         _check_times(reader, [known[it.number] for it in group if it.timestamp is not None])
     draft.writes.append(Upsert(BLOCKS, values))
 
     end = draft.head.chain
-    if end.newest is None or around.height >= end.newest:
-        end = replace(end, newest=around.newest, hash=around.hash)
-    if around.time is not None and (around.time, around.microsecond) >= (
+    if end.newest is None or checked.height >= end.newest:
+        end = replace(end, newest=checked.newest, hash=checked.hash)
+    if checked.time is not None and (checked.time, checked.microsecond) >= (
         end.time or 0,
         end.microsecond,
     ):
-        end = replace(end, time=around.time, microsecond=around.microsecond)
+        end = replace(end, time=checked.time, microsecond=checked.microsecond)
     draft.head.chain = end
 
 

@@ -28,6 +28,7 @@ from state_store.errors import BackendError, DeclarationError
 from state_store.results import RevertReport
 from state_store.schema.declarations import is_table
 from state_store.storage.layout import FORMAT_VERSION
+from state_store.store import reader_of
 
 
 def migrate(

@@ -82,8 +82,9 @@ def _stored_rows(weight: Weight) -> int:
 
 
 def _fits(bounds: BatchBounds, rows: int, size: int, tables: int) -> bool:
-    statements = bounds.statements - _FIXED_STATEMENTS - _TABLE_STATEMENTS * (tables or 1)
-    return size <= bounds.bytes and rows <= max(statements, 1) * bounds.rows_per_statement
+    for_one_table = max(bounds.statements - _FIXED_STATEMENTS - _TABLE_STATEMENTS, 1)
+    statements = for_one_table - _TABLE_STATEMENTS * (tables - 1 if tables else 0)
+    return size <= bounds.bytes and rows <= statements * bounds.rows_per_statement
 
 
 def _continues(last: Operation, operation: Operation) -> bool:

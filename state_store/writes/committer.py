@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from state_store.blocks import Block, Cursor, check_block
 from state_store.bookkeeping.draft import Draft
@@ -47,11 +47,10 @@ class Committer:
 
     def revert(self, undo: Undo, *, dry_run: bool = False) -> RevertReport:
         if dry_run:
-            report: RevertReport = self.plan([undo], None, self.transactions.draft())[1]
-            return report
+            return cast(RevertReport, self.plan([undo], None, self.transactions.draft())[1])
         try:
             with self.transactions.lock:
-                report = self.commit([undo])
+                report = cast(RevertReport, self.commit([undo]))
                 self.guard.note_revert()
         except BaseException:
             self.guard.note_failed_revert()
@@ -66,7 +65,7 @@ class Committer:
 
     def commit(
         self, batch: Sequence[Operation], extra: Extra | None = None, done: Done | None = None
-    ) -> Any:
+    ) -> RevertReport | None:
         """Commit a batch, and return the report of its revert, if it has one.
 
         If the store refuses the batch, halving finds the operation to blame. Those before it are
@@ -89,7 +88,7 @@ class Committer:
 
     def plan(
         self, batch: Sequence[Operation], extra: Extra | None, draft: Draft
-    ) -> tuple[Head, Any]:
+    ) -> tuple[Head, RevertReport | None]:
         """Fill in a draft. Gives its head, and the report of the batch's revert."""
         if extra:
             extra(draft, batch)

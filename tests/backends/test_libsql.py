@@ -197,7 +197,7 @@ def test_floats_come_back_to_the_last_bit(store):
 
 
 def test_a_plain_select_takes_floats_among_its_arguments(store):
-    read = store._session.storage.driver.read
+    read = store._session.reader.storage.driver.read
     args = [0.1, "a\0\u2028", -1 / 3, b"", None, -math.inf, 2**63 - 1]
     sql = "SELECT 'why?' AS \"how?\", /* ? */ ?, ?, ?, ?, ?, ?, ? -- ?"
     assert read([Statement(sql, args), Statement("SELECT 1-?", [-0.5])]) == [

@@ -235,7 +235,7 @@ def test_a_worker_lost_after_any_commit_resumes_to_the_same_result(
     job = submit(jobs, overwrite=False)
     with monkeypatch.context() as patch:
         patch.setattr(Failing, "left", commits)
-        patch.setattr("state_store.jobs.worker.LEASE_SECONDS", 1e6)
+        patch.setattr("state_store.jobs.lease.LEASE_SECONDS", 1e6)
         with connect(path, batch=SMALL, wrap=Failing) as dying, pytest.raises(BackendError):
             Jobs(dying).work(once=True)
     assert jobs.work(once=True) == 0  # its lease still holds
