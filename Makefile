@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test soak lint release-check bench stubs
+.PHONY: demo test matrix soak lint release-check bench stubs
 
 demo: $(VENV)/.core
 	$(BIN)/python examples/erc20.py
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+
+matrix: $(VENV)/.test
+	STATE_STORE_VARIANTS=all $(BIN)/python -m pytest -n 2 --dist worksteal tests/backends \
+		-k "test[" $(ARGS)
 
 soak: $(VENV)/.test
 	STATE_STORE_SOAK=1 $(BIN)/python -m pytest tests/soak --capture=no --timeout=3600 $(ARGS)

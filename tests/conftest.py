@@ -16,7 +16,7 @@ from tests.support.hum import Hum  # noqa: E402
 from tests.support.servers import HOST  # noqa: E402
 from tests.support.servers.pgbouncer import PgBouncer  # noqa: E402
 from tests.support.servers.postgres import Postgres  # noqa: E402
-from tests.support.servers.turso import Turso  # noqa: E402
+from tests.support.servers.turso import Front, Turso  # noqa: E402
 
 
 def pytest_collection_modifyitems(config, items):
@@ -105,7 +105,7 @@ def database_url(request, path):
         server.run(f"CREATE DATABASE {name}")
         yield server.url.replace("/postgres?", f"/{name}?")
     elif request.param == "turso":
-        with Turso() as server:
-            yield server.url
+        with Turso() as server, Front(server) as front:
+            yield front.url
     else:
         yield f"mongodb://{HOST}:{request.getfixturevalue('mongodb_server').port}/{name}"

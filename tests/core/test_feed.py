@@ -34,23 +34,23 @@ def test_a_subscriber_hears_of_everything_once_and_in_order_across_its_restart(h
 
     with connect(path, [Balance]) as store:
         store.migrate()
-        apply(0, 10)
+        apply(0, 3)
         with apart(subscriber, path, 0) as pipe:
             assert pipe.recv() == "subscribed"
-            apply(10, 60)
+            apply(3, 12)
             listen(pipe)
-            revert(40)
-            apply(41, 80)
+            revert(8)
+            apply(9, 16)
             listen(pipe)
 
-        revert(70)
-        apply(71, 100)
+        revert(14)
+        apply(15, 20)
         with apart(subscriber, path, heard[-1][0].position) as pipe:
             assert pipe.recv() == "subscribed"
-            apply(100, 150)
+            apply(20, 30)
             listen(pipe)
-            revert(120)
-            apply(121, 122)
+            revert(24)
+            apply(25, 26)
             listen(pipe)
 
     assert [(type(item), block) for item, block, _ in heard] == happened

@@ -29,6 +29,7 @@ _PLACES = [
     (Path("/usr/lib/postgresql"), "*/bin"),
     (Path("/usr"), "sbin"),
 ]
+_MEMORY = "/dev/shm"
 _START_SECONDS = 60
 _STOP_SECONDS = 10
 _ports_given: set[int] = set()
@@ -42,6 +43,12 @@ def program(name: str) -> str:
         stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         stop(f"{name} is neither on PATH nor under .cache/")
     return path
+
+
+def memory_folder() -> str | None:
+    """A folder in memory with room for the tests' files, or None if the system has none."""
+    roomy = os.access(_MEMORY, os.W_OK) and shutil.disk_usage(_MEMORY).free > 4 * 2**30
+    return _MEMORY if roomy else None
 
 
 def unprivileged() -> dict[str, Any]:
@@ -76,12 +83,14 @@ class Server:
         *,
         ready: Callable[[], object] = lambda: True,
         stop_signal: int = signal.SIGTERM,
+        in_memory: bool = False,
         **popen: Any,
     ) -> None:
         self.command = [str(word) for word in command]
         self.port = port
         # Not pytest's folder: that is private to its owner, and some servers refuse to be root.
-        self.folder = Path(tempfile.mkdtemp(prefix=f"{Path(self.command[0]).name}-"))
+        parent = memory_folder() if in_memory else None
+        self.folder = Path(tempfile.mkdtemp(prefix=f"{Path(self.command[0]).name}-", dir=parent))
         self.log = self.folder / "server.log"
         self._ready = ready
         self._stop_signal = stop_signal

@@ -6,14 +6,11 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from pymongo import MongoClient
 
-from tests.support.servers import HOST, Server, free_port, program
-
-_MEMORY = Path("/dev/shm")
+from tests.support.servers import HOST, Server, free_port, memory_folder, program
 
 
 @dataclass
@@ -33,7 +30,7 @@ def client(server: Server) -> MongoClient[dict[str, Any]]:
 @contextmanager
 def mongod(*options: str, in_memory: bool = True) -> Iterator[Server]:
     """One server, standalone unless `options` say otherwise."""
-    parent = _MEMORY if in_memory and _MEMORY.is_dir() else None
+    parent = memory_folder() if in_memory else None
     with tempfile.TemporaryDirectory(prefix="mongod-", dir=parent) as data:
         # A limit, not a reservation. At 1 GB, a transaction of 70,000 wide rows is throttled.
         storage = ["--dbpath", data, "--wiredTigerCacheSizeGB", "4"]

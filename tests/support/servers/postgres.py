@@ -16,7 +16,7 @@ PASSWORD = "synthetic-secret"
 
 
 class Postgres(Server):
-    """A new cluster. Without `fsync` it is faster, and still loses nothing to a killed process."""
+    """A new cluster. Without `fsync` its files are in memory, and still outlive a kill."""
 
     def __init__(self, *, fsync: bool = False) -> None:
         port, self._initdb = free_port(), program("initdb")
@@ -30,7 +30,12 @@ class Postgres(Server):
         command += [f"--{name}={value}" for name, value in settings.items()]
         self._owner = unprivileged()
         super().__init__(
-            command, port, ready=self._answers, stop_signal=signal.SIGQUIT, **self._owner
+            command,
+            port,
+            ready=self._answers,
+            stop_signal=signal.SIGQUIT,
+            in_memory=not fsync,
+            **self._owner,
         )
         self.url = self.url_at(port)
 
