@@ -29,7 +29,8 @@ from state_store.errors import (
     StateStoreError,
     WriterConflictError,
 )
-from state_store.fields.types import Address, Hex, Int256, Json, UInt256, to_address, to_hex
+from state_store.fields.encodings import to_address, to_hex
+from state_store.fields.types import Address, Hex, Int256, Json, UInt256
 from state_store.handlers.state import BlockState
 from state_store.options import BatchBounds
 from state_store.protocol import AsyncStateStore, StateStore

@@ -8,7 +8,8 @@ from datetime import datetime, timedelta
 from typing import Any, TypeAlias
 
 from state_store.errors import InvalidValueError, show
-from state_store.fields.types import EPOCH, INT, STR, bounded, encode_as
+from state_store.fields.encodings import EPOCH, bounded, encode_as
+from state_store.fields.types import INT, STR
 from state_store.hashes import HEX_NUMBER, hash_key, to_hash
 from state_store.limits import MAX_HEIGHT, MAX_KEY_BYTES, MAX_VALUE_BYTES
 from state_store.schema.declarations import Entity, Event

@@ -9,7 +9,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from state_store.fields.types import STR, bounded, encode_as
+from state_store.fields.encodings import bounded, encode_as
+from state_store.fields.types import STR
 from state_store.limits import MAX_HASH_BYTES
 
 HEX_NUMBER = re.compile(r"0[xX][0-9a-fA-F]+")

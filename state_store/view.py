@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from state_store.bookkeeping.coverage import check_some_retained
 from state_store.bookkeeping.reader import Reader
 from state_store.errors import InvalidValueError, show
-from state_store.fields.types import EXACT
+from state_store.fields.encodings import EXACT
 from state_store.reads import by_key, listing
 from state_store.reads.references import pin_at
 from state_store.results import Page
@@ -76,21 +76,20 @@ class View:
     def sum(self, entity: type[Row], field: str) -> Any:
         """The exact sum of a numeric field, leaving out None. Floats are rounded only once."""
         codec = self._reader.codec(entity, "entity", "event")
-        kind = codec.fields[field].type if field in list(codec.fields) else None
-        if kind not in ("int", "UInt256", "Int256", "Decimal", "float"):
+        if not (field in list(codec.fields) and codec.types[field].numeric):
             raise InvalidValueError(f"{codec.name} has no numeric field {show(field)} to sum")
         codec = codec.only(field)
-        position, decode = codec.positions[field], codec.cls.__types__[field].decode
+        position, decode = codec.positions[field], codec.types[field].decode
         stored = (row[position] for rows in self._pages(codec) for row in rows)
         present = (value for value in stored if value is not None)
         values = map(decode, present) if decode else present
-        if kind == "float":
+        if (number := codec.types[field].python) is float:
             try:
                 return math.fsum(values)
             except (OverflowError, ValueError) as error:
                 raise InvalidValueError(f"{codec.name}.{field} has no sum: {error}") from None
         with decimal.localcontext(EXACT):
-            return sum(values, decimal.Decimal(0) if kind == "Decimal" else 0)
+            return sum(values, number(0))
 
     def to_arrow(self, entity: type[Row]) -> pyarrow.Table:
         """What `scan` gives, as an Arrow table. 256-bit integers and decimals are decimal text."""

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.dialects.postgresql.base import PGDialect
 
-from state_store.fields.types import ENUM, TYPES, ValueType
+from state_store.fields.types import ENUM, TYPES, FieldType
 from state_store.sql.dialect import Dialect, Native
 
 _COLUMNS: dict[type, sa.types.TypeEngine[Any]] = {
@@ -20,7 +20,7 @@ _COLUMNS: dict[type, sa.types.TypeEngine[Any]] = {
 }
 
 
-def _column_type(type: ValueType) -> sa.types.TypeEngine[Any]:
+def _column_type(type: FieldType) -> sa.types.TypeEngine[Any]:
     return sa.NUMERIC() if type.name in _NUMBERS else _COLUMNS[type.stored]
 
 
@@ -35,7 +35,7 @@ def _unescape(text: str) -> str:
     return text.replace("\x01\x01", "\x00").replace("\x01\x02", "\x01")
 
 
-def _number(type: ValueType) -> Native:
+def _number(type: FieldType) -> Native:
     assert type.decode is not None
     encode, python = type.encode, type.python
     return Native(type.decode, lambda number: encode(python(number)))
@@ -56,6 +56,6 @@ POSTGRES = Dialect(
 )
 
 
-def type_name(type: ValueType) -> str:
+def type_name(type: FieldType) -> str:
     """A type as a cast spells it."""
     return _column_type(type).compile(POSTGRES.compiler).partition(" COLLATE")[0]

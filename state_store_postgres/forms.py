@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from state_store.fields.types import ValueType
+from state_store.fields.types import FieldType
 from state_store.sql.statements import ROWS, Statement
 from state_store.storage import Column, StoredRow
 from state_store_postgres.dialect import POSTGRES, type_name
@@ -59,7 +59,7 @@ def stored_rows(columns: Sequence[Column], rows: list[StoredRow]) -> list[Stored
 
 
 @lru_cache(maxsize=2048)
-def _numbered(sql: str, *types: ValueType) -> str:
+def _numbered(sql: str, *types: FieldType) -> str:
     first, *rest = sql.split("?")
     sql = first + "".join(f"${n}{text}" for n, text in enumerate(rest, 1))
     arrays = ", ".join(f"${n}::{type_name(it)}[]" for n, it in enumerate(types, len(rest) + 1))

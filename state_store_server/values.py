@@ -15,7 +15,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from state_store import Block, BlockRef, Cursor
 from state_store.errors import InvalidValueError
 from state_store.fields.encodings import EPOCH, encode_as
-from state_store.fields.types import ValueType
+from state_store.fields.types import FieldType
 from state_store_server.proto import blockdb_pb2 as pb
 
 _BIG = re.compile(r"-?(?:[0-9]{1,400}|(0[xX][0-9a-fA-F]{1,400}))")
@@ -75,7 +75,7 @@ def read_column(column: pb.Column, what: str) -> Sequence[Any]:
     return _bigs(given, what) if kind == "bigs" else given
 
 
-def read_values(values: Sequence[pb.Value], type: ValueType, what: str) -> Sequence[Any]:
+def read_values(values: Sequence[pb.Value], type: FieldType, what: str) -> Sequence[Any]:
     """Read each value, with a shortcut for when all are of the usual kind for the field's type."""
     kind = type.grpc
     if kind in ("text", "integer", "big", "real", "binary"):
@@ -95,7 +95,7 @@ def _bigs(given: list[str], what: str) -> list[int]:
     return [encode_as(what, _big, text) for text in given]
 
 
-def value_writer(type: ValueType) -> Callable[[pb.Value, Any], None]:
+def value_writer(type: FieldType) -> Callable[[pb.Value, Any], None]:
     """A function that puts a value of this type into a message."""
     kind, to_text = type.grpc, type.to_text
     if kind == "time":

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import sqlalchemy as sa
 from sqlalchemy.dialects.sqlite.base import SQLiteCompiler
 
-from state_store.fields.types import DECIMAL, EXACT, INT256, ValueType, encode_big
+from state_store.fields.encodings import EXACT, encode_big
+from state_store.fields.types import DECIMAL, INT256, FieldType
 from state_store.storage import StoredRow
 from state_store_sqlite import dbapi
 from state_store_sqlite.connections import Connection
@@ -26,7 +27,7 @@ _SUMS = {"big integer": "sum_big_integers", "decimal": "sum_decimals"}
 class _Sum:
     """An aggregate that adds encoded numbers exactly. Its result is encoded too, so it sorts."""
 
-    def __init__(self, value_type: ValueType, encode: Callable[[Any], bytes]) -> None:
+    def __init__(self, value_type: FieldType, encode: Callable[[Any], bytes]) -> None:
         assert value_type.decode
         self._decode, self._encode = value_type.decode, encode
         self._total: Any = 0

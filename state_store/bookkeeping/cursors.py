@@ -9,7 +9,7 @@ from state_store.bookkeeping.draft import Draft
 from state_store.bookkeeping.reader import Reader
 from state_store.bookkeeping.transactions import Transactions
 from state_store.errors import StaleCursorError
-from state_store.fields.types import encode_as
+from state_store.fields.encodings import encode_as
 from state_store.storage import PAGE, Erase, Lookup, Scan, Upsert
 from state_store.storage.layout import CURSORS
 

@@ -28,7 +28,8 @@ def unbounded_columns(table: Table) -> Sequence[int]:
     """The positions of the columns that can make a declared table's row large."""
     if table.name.startswith("_"):
         return ()
-    return [n for n, it in enumerate(table.columns) if n >= table.width and it.type.size is None]
+    fields = enumerate(table.columns[table.fields], table.fields.start)
+    return [n for n, it in fields if it.type.size is None]
 
 
 def measure(table: Table, values: Sequence[Any]) -> Sizes:

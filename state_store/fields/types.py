@@ -16,19 +16,10 @@ from typing import Annotated, Any, TypeAlias
 
 from state_store.errors import show
 from state_store.fields import encodings, text
-from state_store.fields.encodings import EPOCH as EPOCH  # TEMP
-from state_store.fields.encodings import EXACT as EXACT
-from state_store.fields.encodings import bounded as bounded
-from state_store.fields.encodings import encode_as as encode_as
-from state_store.fields.encodings import encode_big as encode_big
-from state_store.fields.encodings import stored_size as stored_size
-from state_store.fields.encodings import to_address as to_address
-from state_store.fields.encodings import to_hex as to_hex
-from state_store.fields.encodings import unboxed as unboxed
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ValueType:
+class FieldType:
     """A type of field. With the default traits, its values are text in every outside format."""
 
     #: The name that a stored declaration has for the type.
@@ -92,11 +83,11 @@ BIG_INTEGERS, DECIMALS = "big integer", "decimal"
 ENUM = "enum"
 
 
-def big_integer_type(name: str, bits: int, *, signed: bool) -> ValueType:
+def big_integer_type(name: str, bits: int, *, signed: bool) -> FieldType:
     """The type of integers of `bits` bits, counting the sign. Arrow and JSON get them as text."""
     bits -= signed
     expected = f"from {f'-2**{bits}' if signed else 0} to 2**{bits}-1"
-    return ValueType(
+    return FieldType(
         name,
         bytes,
         encodings.big_encoder(bits, signed, expected),
@@ -112,7 +103,7 @@ def big_integer_type(name: str, bits: int, *, signed: bool) -> ValueType:
     )
 
 
-def enum_type(members: type[Enum]) -> ValueType:
+def enum_type(members: type[Enum]) -> FieldType:
     """The type of a string enum. It takes a member or its value."""
     by_value = {member.value: member for member in members}
 
@@ -123,7 +114,7 @@ def enum_type(members: type[Enum]) -> ValueType:
             return value
         raise ValueError(f"expected one of {show(list(by_value))}")
 
-    return ValueType(
+    return FieldType(
         ENUM,
         str,
         encode,
@@ -136,7 +127,7 @@ def enum_type(members: type[Enum]) -> ValueType:
     )
 
 
-STR = ValueType(
+STR = FieldType(
     "str",
     str,
     encodings.encode_str,
@@ -146,7 +137,7 @@ STR = ValueType(
     textual=True,
     arrow="string",
 )
-BYTES = ValueType(
+BYTES = FieldType(
     "bytes",
     bytes,
     encodings.encode_bytes,
@@ -159,7 +150,7 @@ BYTES = ValueType(
     arrow="binary",
     grpc="binary",
 )
-INT = ValueType(
+INT = FieldType(
     "int",
     int,
     encodings.encode_int,
@@ -173,7 +164,7 @@ INT = ValueType(
     grpc="integer",
     inline_encode="(@ if type(@) is int and @.bit_length() < 64 else {call}(@))",
 )
-FLOAT = ValueType(
+FLOAT = FieldType(
     "float",
     float,
     encodings.encode_float,
@@ -185,7 +176,7 @@ FLOAT = ValueType(
     arrow="double",
     grpc="real",
 )
-BOOL = ValueType(
+BOOL = FieldType(
     "bool",
     bool,
     encodings.encode_bool,
@@ -198,7 +189,7 @@ BOOL = ValueType(
     arrow="bool",
     grpc="boolean",
 )
-DECIMAL = ValueType(
+DECIMAL = FieldType(
     "Decimal",
     bytes,
     encodings.encode_decimal,
@@ -210,7 +201,7 @@ DECIMAL = ValueType(
     sql_family=DECIMALS,
     grpc="decimal",
 )
-DATETIME = ValueType(
+DATETIME = FieldType(
     "datetime",
     int,
     encodings.encode_datetime,
@@ -226,7 +217,7 @@ DATETIME = ValueType(
 )
 UINT256 = big_integer_type("UInt256", 256, signed=False)
 INT256 = big_integer_type("Int256", 256, signed=True)
-HEX = ValueType(
+HEX = FieldType(
     "Hex",
     bytes,
     encodings.encode_hex,
@@ -238,7 +229,7 @@ HEX = ValueType(
     inline_decode="'0x' + @.hex()",
 )
 ADDRESS = replace(HEX, name="Address", encode=encodings.encode_address, size=20)
-JSON = ValueType(
+JSON = FieldType(
     "Json",
     str,
     encodings.encode_json,
@@ -266,12 +257,12 @@ Hex: TypeAlias = Annotated[str, HEX]
 Json: TypeAlias = Annotated[Any, JSON]
 
 
-def type_for(hint: Any) -> ValueType | None:
+def type_for(hint: Any) -> FieldType | None:
     """The type that an annotation declares, once its markers and `| None` are taken off.
 
     A type that takes a parameter, as an enum does, is built here and undone in `hint_for`.
     """
-    if isinstance(hint, ValueType):
+    if isinstance(hint, FieldType):
         return hint
     if isinstance(hint, type) and issubclass(hint, Enum):
         values = [member.value for member in hint]

@@ -258,10 +258,10 @@ def _request(
 def _with_values(codec: Codec, request: Request, values: Mapping[str, object]) -> Request:
     """Bad values are refused now, before anyone uploads a file for them."""
     with needs("files"):
-        from state_store.jobs.importing import columns, constants
+        from state_store.jobs.importing import columns, fixed_values
 
-    request = replace(request, values=constants.spell(codec, values))
-    constants.stored_forms(codec, request)
+    request = replace(request, values=fixed_values.as_text(codec, values))
+    fixed_values.stored_forms(codec, request)
     columns.Matcher(codec, request)
     return request
 

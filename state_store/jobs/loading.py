@@ -18,7 +18,7 @@ from state_store.bookkeeping.draft import Draft
 from state_store.bookkeeping.head import ChainEnd
 from state_store.errors import ForkError, JobError
 from state_store.hashes import hash_key
-from state_store.jobs.importing.intake import Intake
+from state_store.jobs.importing.sorted_rows import SortedRows
 from state_store.jobs.lease import LeasedJob
 from state_store.schema.codec import Codec
 from state_store.storage import PAGE, Scan
@@ -40,17 +40,17 @@ def load(
     codec = reader.catalog.whole(leased.job.table)
     if codec.name in reader.catalog.declared:
         codec = reader.codec(codec.cls, write=True)
-    intake = Intake(codec, leased.job.request, files, scratch)
-    intake.read(reader.catalog.starts.get(codec.name, 0), lambda read: leased.note(read=read))
-    leased.note(removed=intake.removed)
+    given = SortedRows(codec, leased.job.request, files, scratch)
+    given.read(reader.catalog.starts.get(codec.name, 0), lambda read: leased.note(read=read))
+    leased.note(removed=given.removed)
     digest = _digest(path for _, path in files)
     if leased.job.digest not in (None, digest) and (leased.job.loaded or leased.job.resume):
         raise JobError("its files have changed since it began; load them again, with overwrite")
     if codec.declaration.in_blocks:
-        _Ranges(committer, leased, codec, intake).load(digest)
+        _Ranges(committer, leased, codec, given).load(digest)
     else:
-        leased.save(rows=intake.rows, digest=digest)
-        _upsert(committer, leased, codec, intake)
+        leased.save(rows=given.rows, digest=digest)
+        _upsert(committer, leased, codec, given)
 
 
 def _digest(paths: Iterable[Path]) -> str:
@@ -70,14 +70,14 @@ def _chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield chunk
 
 
-def _upsert(committer: Committer, leased: LeasedJob, codec: Codec, intake: Intake) -> None:
+def _upsert(committer: Committer, leased: LeasedJob, codec: Codec, given: SortedRows) -> None:
     def advance(draft: Draft, batch: Sequence[UpsertRows]) -> None:
         leased.plan(draft, loaded=leased.job.loaded + sum(it.weight.rows for it in batch))
 
     leased.note()
     key_of = codec.table.by_primary.key_of
     left = islice(
-        chained.from_iterable(rows for _, rows in intake.batches()), leased.job.loaded, None
+        chained.from_iterable(rows for _, rows in given.batches()), leased.job.loaded, None
     )
     upserts = (
         UpsertRows(weight, {codec: dict(zip(map(key_of, rows), rows, strict=True))})
@@ -90,13 +90,13 @@ class _Ranges:
     """Loads an entity or an event table as consecutive ranges of whole blocks."""
 
     def __init__(
-        self, committer: Committer, leased: LeasedJob, codec: Codec, intake: Intake
+        self, committer: Committer, leased: LeasedJob, codec: Codec, given: SortedRows
     ) -> None:
         self._committer, self._reader = committer, committer.reader
-        self._leased, self._codec, self._intake = leased, codec, intake
+        self._leased, self._codec, self._input = leased, codec, given
 
     def load(self, digest: str) -> None:
-        leased, (low, high) = self._leased, self._intake.span or (None, None)
+        leased, (low, high) = self._leased, self._input.span or (None, None)
         request = leased.job.request
         self._check_none_dead()
         first = low if request.first is None else request.first
@@ -107,7 +107,7 @@ class _Ranges:
         resume = leased.job.resume or first
         if resume <= last:
             self._validate(resume, last)
-        leased.save(rows=self._intake.rows, first=first, last=last, digest=digest)
+        leased.save(rows=self._input.rows, first=first, last=last, digest=digest)
         leased.note()
 
         def advance(draft: Draft, batch: Sequence[Replace]) -> None:
@@ -121,7 +121,7 @@ class _Ranges:
 
     def _check_none_dead(self) -> None:
         """The store may have taken a block in before the node took it back."""
-        for blocks in _chunks(self._intake.dead_blocks(), PAGE):
+        for blocks in _chunks(self._input.dead_blocks(), PAGE):
             keys = [hash_key(block.hash) for block in blocks if block.hash]
             for hash, height in hash_index.heights_of(self._reader, keys).items():
                 raise ForkError(
@@ -135,7 +135,7 @@ class _Ranges:
         self._admit(draft(), first, last, last)
         self._committer.plan([self._range(first, first, None)], None, draft())
         end = ChainEnd()
-        for blocks in _chunks(self._intake.blocks(), PAGE):
+        for blocks in _chunks(self._input.blocks(), PAGE):
             for block in blocks:
                 end = chain.follow(end, block)
             if any(it.hash or it.parent_hash or it.timestamp is not None for it in blocks):
@@ -182,9 +182,9 @@ class _Ranges:
             yield self._range(first, last, None)
 
     def _blocks(self, first: int) -> Iterator[EncodedBlock]:
-        codec, blocks = self._codec, self._intake.blocks()
+        codec, blocks = self._codec, self._input.blocks()
         key_of, encoded = codec.table.key_of, None
-        for heights, rows in self._intake.batches():
+        for heights, rows in self._input.batches():
             runs, start = pc.run_end_encode(heights), 0
             for height, end in zip(runs.values.to_pylist(), runs.run_ends.to_pylist(), strict=True):
                 if encoded is None or encoded.block.number != height:

@@ -7,7 +7,8 @@ from itertools import islice, pairwise
 
 from state_store.bookkeeping.transactions import Transactions
 from state_store.errors import InvalidValueError
-from state_store.fields.types import DATETIME, encode_as
+from state_store.fields.encodings import encode_as
+from state_store.fields.types import DATETIME
 from state_store.reads.series import MICROSECONDS, bucket_end
 from state_store.storage import PAGE, Erase, Scan, StoredRow
 

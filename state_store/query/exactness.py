@@ -100,7 +100,7 @@ def _check_comparison(node: sa.BinaryExpression[Any]) -> None:
         _refuse([it for it in left if _family(it)], "a comparison with another type")
     if not isinstance(node.right, sa.Null):
         _refuse(
-            [it for it in left + right if _converted(it) and not it.type.value_type.ordered],
+            [it for it in left + right if _converted(it) and not it.type.field_type.ordered],
             "a comparison",
         )
 

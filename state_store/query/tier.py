@@ -20,7 +20,7 @@ from state_store.errors import (
     StateStoreError,
     show,
 )
-from state_store.fields.types import unboxed
+from state_store.fields.encodings import unboxed
 from state_store.query import conditions, exactness
 from state_store.query.types import ENCODED, column_type
 from state_store.reads.by_key import CURRENT

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from state_store.errors import BackendError, InvalidValueError
 from state_store.fields.encodings import encode_as, encode_big, unboxed
-from state_store.fields.types import BIG_INTEGERS, DECIMALS, TYPES, ValueType
+from state_store.fields.types import BIG_INTEGERS, DECIMALS, TYPES, FieldType
 from state_store.sql.dialect import Dialect, Native
 
 #: The names of the types whose stored form SQL can only compare and sort.
@@ -69,10 +69,10 @@ class Converted(sa.types.UserDefinedType[Any]):
 
     cache_ok = True
 
-    def __init__(self, value_type: ValueType, label: str, native: Native | None) -> None:
-        self.value_type = value_type
+    def __init__(self, field_type: FieldType, label: str, native: Native | None) -> None:
+        self.field_type = field_type
         self.label = label
-        self.family = value_type.sql_family
+        self.family = field_type.sql_family
         self.native = native
 
     def get_col_spec(self, **_: object) -> str:
@@ -80,7 +80,7 @@ class Converted(sa.types.UserDefinedType[Any]):
 
     def bind_processor(self, dialect: sa.Dialect) -> Callable[[Any], Any]:
         # A bound may lie outside the column's range, as in `amount > -1`.
-        encode = encode_big if self.family == BIG_INTEGERS else self.value_type.encode
+        encode = encode_big if self.family == BIG_INTEGERS else self.field_type.encode
         native = self.native
 
         def bind(value: Any) -> Any:
@@ -92,7 +92,7 @@ class Converted(sa.types.UserDefinedType[Any]):
         return bind
 
     def result_processor(self, dialect: sa.Dialect, coltype: object) -> Callable[[Any], Any]:
-        decode, native, family = self.value_type.decode, self.native, self.family
+        decode, native, family = self.field_type.decode, self.native, self.family
 
         def result(value: Any) -> Any:
             if value is None:
@@ -122,9 +122,9 @@ _PLAIN: dict[type, sa.types.TypeEngine[Any]] = {
 }
 
 
-def column_type(value_type: ValueType, label: str, dialect: Dialect) -> sa.types.TypeEngine[Any]:
-    plain = value_type.python is value_type.stored and not value_type.sql_family
-    if plain and value_type.stored in _PLAIN:
-        return _PLAIN[value_type.stored]
+def column_type(field_type: FieldType, label: str, dialect: Dialect) -> sa.types.TypeEngine[Any]:
+    plain = field_type.python is field_type.stored and not field_type.sql_family
+    if plain and field_type.stored in _PLAIN:
+        return _PLAIN[field_type.stored]
     kind = Text if plain else Converted
-    return kind(value_type, label, dialect.natives.get(value_type.name))
+    return kind(field_type, label, dialect.natives.get(field_type.name))

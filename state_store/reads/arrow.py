@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from state_store.extras import needs
-from state_store.fields.types import ValueType
+from state_store.fields.types import FieldType
 from state_store.schema.codec import Codec
 from state_store.storage import StoredRow
 
@@ -14,22 +14,18 @@ with needs("arrow"):
     import pyarrow as pa
 
 
-def type_of(field_type: ValueType) -> Any:
+def type_of(field_type: FieldType) -> Any:
     plain = pa.type_for_alias(field_type.arrow or "string")
     return pa.timestamp(plain.unit, "UTC") if pa.types.is_timestamp(plain) else plain
 
 
-def to_text(codec: Codec, name: str, stored: Any) -> str | None:  # TEMP
-    return None if stored is None else codec.types[name].text_of(stored)
-
-
-def text_array(field_type: ValueType, stored: Sequence[Any]) -> Any:
+def text_array(field_type: FieldType, stored: Sequence[Any]) -> Any:
     """Stored forms as text that an import reads back exactly."""
     decode, to_text = field_type.decode or field_type.stored, field_type.to_text
     return pa.array([None if it is None else to_text(decode(it)) for it in stored], pa.string())
 
 
-def to_array(field_type: ValueType, stored: Sequence[Any]) -> Any:
+def to_array(field_type: FieldType, stored: Sequence[Any]) -> Any:
     if field_type.arrow is None:
         return text_array(field_type, stored)
     if field_type.stored is bool:  # SQLite gives these back as 0 and 1

@@ -16,7 +16,7 @@ from state_store.errors import (
     InvalidValueError,
     NoSuchBlockError,
 )
-from state_store.fields.types import encode_as
+from state_store.fields.encodings import encode_as
 from state_store.hashes import hash_key, same_hash, spellings, store_hash, to_hash
 from state_store.reads.times import AtHeight, Placed, blocks_from, place
 from state_store.schema.codec import Codec

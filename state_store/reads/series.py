@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from state_store.bookkeeping.reader import Reader
-from state_store.fields.types import DATETIME, encode_as
+from state_store.fields.encodings import encode_as
+from state_store.fields.types import DATETIME
 from state_store.schema.codec import Codec
 from state_store.storage import Scan, pages
 

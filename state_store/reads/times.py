@@ -13,7 +13,7 @@ from state_store.bookkeeping.block_records import load_block
 from state_store.bookkeeping.head import Head
 from state_store.bookkeeping.reader import Reader
 from state_store.errors import BackendError, BlockNotCoveredError, NoSuchBlockError
-from state_store.fields.types import encode_as
+from state_store.fields.encodings import encode_as
 from state_store.storage import Query, Rows, Scan
 from state_store.storage.layout import BLOCKS, BY_TIME
 

@@ -120,11 +120,11 @@ class Codec:
         return size
 
     def _encoder(self, field: Field) -> Callable[[Any], Any]:
-        value_type = self.types[field.name]
-        if value_type.size is not None:
-            return value_type.encode
+        field_type = self.types[field.name]
+        if field_type.size is not None:
+            return field_type.encode
         in_index = field.indexed or field.name in self.table.id
-        return bounded(value_type.encode, MAX_KEY_BYTES if in_index else MAX_VALUE_BYTES)
+        return bounded(field_type.encode, MAX_KEY_BYTES if in_index else MAX_VALUE_BYTES)
 
     def _blame(self, row: Row, height: int | None) -> NoReturn:
         """Find the field that the compiled encoder refused, and raise an error that names it."""

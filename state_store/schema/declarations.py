@@ -27,7 +27,7 @@ from msgspec import Struct
 from typing_extensions import dataclass_transform
 
 from state_store.errors import DeclarationError, show
-from state_store.fields.types import TYPES, ValueType, hint_for, type_for
+from state_store.fields.types import TYPES, FieldType, hint_for, type_for
 from state_store.limits import MAX_FIELDS, MAX_HEIGHT, MAX_KEY_COLUMNS, MAX_NAME
 
 _KEY, _INDEXED = "state_store.Key", "state_store.Indexed"
@@ -76,7 +76,7 @@ class Row:
     __dataclass_fields__: ClassVar[dict[str, Any]]
     __kind__: ClassVar[Kind]
     __declaration__: ClassVar[Declaration]
-    __types__: ClassVar[dict[str, ValueType]]
+    __types__: ClassVar[dict[str, FieldType]]
 
     def __init_subclass__(cls, *, name: str | None = None, start_block: int | None = None) -> None:
         super().__init_subclass__()
@@ -98,8 +98,8 @@ class Row:
         keys: list[Field] = []
         others: list[Field] = []
         for attribute in dataclasses.fields(cls):
-            field, value_type, is_key = _read_field(name, attribute.name, hints[attribute.name])
-            cls.__types__[field.name] = value_type
+            field, field_type, is_key = _read_field(name, attribute.name, hints[attribute.name])
+            cls.__types__[field.name] = field_type
             (keys if is_key else others).append(field)
         kind = getattr(cls, "__kind__", None)
         if kind is None:
@@ -208,7 +208,7 @@ def _unwrap(hint: Any) -> Iterator[Any]:
     if origin is Annotated:
         base, *markers = get_args(hint)
         yield from (marker for marker in markers if isinstance(marker, str))
-        ours = [marker for marker in markers if isinstance(marker, ValueType)]
+        ours = [marker for marker in markers if isinstance(marker, FieldType)]
         yield from ours or _unwrap(base)
     elif origin in (Union, types.UnionType):
         for member in get_args(hint):
@@ -219,7 +219,7 @@ def _unwrap(hint: Any) -> Iterator[Any]:
         yield type_for(hint) or hint
 
 
-def _read_field(table: str, name: str, hint: Any) -> tuple[Field, ValueType, bool]:
+def _read_field(table: str, name: str, hint: Any) -> tuple[Field, FieldType, bool]:
     _check_name(f"a field of {table}", name)
     where = f"{table}.{name}"
     if keyword.iskeyword(name) or name.lower() in _SYSTEM_COLUMNS:
@@ -227,7 +227,7 @@ def _read_field(table: str, name: str, hint: Any) -> tuple[Field, ValueType, boo
     parts = list(_unwrap(hint))
     bases = [part for part in parts if part is not None and not isinstance(part, str)]
     base = bases[0] if len(bases) == 1 else None
-    if not isinstance(base, ValueType):
+    if not isinstance(base, FieldType):
         raise DeclarationError(
             f"{where} cannot be {show(hint)}; use {', '.join(TYPES)} or a string enum"
         )

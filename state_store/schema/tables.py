@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from state_store.fields.types import ValueType
+from state_store.fields.types import FieldType
 from state_store.schema.declarations import Declaration
 from state_store.storage import Column, Index, Table
 from state_store.storage.layout import LOWER, UPPER
 
 
-def table_of(declaration: Declaration, types: Mapping[str, ValueType]) -> Table:
+def table_of(declaration: Declaration, types: Mapping[str, FieldType]) -> Table:
     """The table behind a declaration: its id, then its heights, then its other fields."""
     kind = declaration.kind
     id = tuple(field.name for field in declaration.id)

@@ -10,7 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from state_store.fields.types import ValueType
+from state_store.fields.types import FieldType
 from state_store.limits import MAX_NAME
 from state_store.storage import DuplicateError
 
@@ -31,7 +31,7 @@ class Dialect:
     """One engine's types and syntax. Its `compiler` must use `?` placeholders."""
 
     compiler: sa.Dialect
-    column_type: Callable[[ValueType], sa.types.TypeEngine[Any]]
+    column_type: Callable[[FieldType], sa.types.TypeEngine[Any]]
     #: The engine's own INSERT construct, for ON CONFLICT.
     insert: Callable[[sa.Table], Any]
     #: SQL that gives the name of each table in the database.
@@ -40,7 +40,7 @@ class Dialect:
     clustered: bool = False
     #: The engine takes no index hints, so each index gets an order that no other one has.
     marks_indexes: bool = False
-    #: By `ValueType.name`, the types that the database does not hold in their stored form.
+    #: By `FieldType.name`, the types that the database does not hold in their stored form.
     natives: Mapping[str, Native] = field(default_factory=dict, compare=False)
 
     def text(self, statement: sa.ClauseElement) -> str:

@@ -18,7 +18,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from state_store.errors import ConfigurationError, show
-from state_store.fields.types import ValueType, stored_size
+from state_store.fields.encodings import stored_size
+from state_store.fields.types import FieldType
 
 StoredKey: TypeAlias = Any
 StoredRow: TypeAlias = tuple[Any, ...]
@@ -34,7 +35,7 @@ EVERYTHING = 2**31 - 1
 @dataclass(frozen=True)
 class Column:
     name: str
-    type: ValueType
+    type: FieldType
     nullable: bool = False
 
 

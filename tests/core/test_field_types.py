@@ -14,7 +14,7 @@ from state_store.fields import types
 from state_store.files.export import export_table
 from state_store_server.tables import Table
 
-UUID_TYPE = types.ValueType(
+UUID_TYPE = types.FieldType(
     "UUID",
     bytes,
     lambda value: UUID(str(value)).bytes,

@@ -321,7 +321,7 @@ def test_one_row_too_many_is_refused_before_any_is_read(jobs, tmp_path):
     ("head", "line"), [("id,value\n", "1,1\n\n"), ("", '{"id":1,"value":1}\n\n')]
 )
 def test_the_limit_counts_rows_and_not_lines(jobs, file, head, line, monkeypatch):
-    monkeypatch.setattr("state_store.jobs.importing.intake.MAX_ROWS", 5)
+    monkeypatch.setattr("state_store.jobs.importing.sorted_rows.MAX_ROWS", 5)
     file.write_text(head + line * 5)
     assert jobs.load(Setting, file).read == 5
     with pytest.raises(JobError, match="at most 5 rows"):

@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 
 from state_store.blocks import Block
 from state_store.errors import InvalidValueError
-from state_store.fields.types import BIG_INTEGERS, BOOL, DATETIME, INT, ValueType
+from state_store.fields.types import BIG_INTEGERS, BOOL, DATETIME, INT, FieldType
 from state_store.hashes import store_hash, to_hash
 from state_store.jobs.importing import notations
 from state_store.jobs.importing.notations import Unreadable, convert_each
@@ -44,7 +44,7 @@ _LOST = "its last digits may have been rounded away; export the column again as 
 class Target(NamedTuple):
     """What a column must become."""
 
-    type: ValueType
+    type: FieldType
     optional: bool = False
     is_key: bool = False
 
@@ -92,7 +92,7 @@ def _with_0x(text: str) -> str:
     return "0x" + text[prefix.end() :] if (prefix := _HEX_PREFIX.match(text)) else text
 
 
-_HASH = ValueType("hash", bytes, _hash, python=str, from_text=_with_0x)
+_HASH = FieldType("hash", bytes, _hash, python=str, from_text=_with_0x)
 _BLOCK_TIME = replace(DATETIME, encode=_microseconds)
 #: The columns that say where a row belongs.
 ROLES = {
@@ -160,7 +160,7 @@ class Converter:
             return pc.if_else(pc.is_in(pc.ascii_lower(column), _NULLS), None, column)
         return column
 
-    def _plain(self, column: Any, kind: ValueType) -> Any:
+    def _plain(self, column: Any, kind: FieldType) -> Any:
         """The stored forms of a column that holds nothing unusual, or None."""
         text = column.type == pa.string()
         counted = kind.python is int or kind is _BLOCK_TIME
@@ -199,7 +199,7 @@ class Converter:
             return pc.add(column, 0.0)
         return None
 
-    def _values(self, column: Any, kind: ValueType) -> Sequence[Any]:
+    def _values(self, column: Any, kind: FieldType) -> Sequence[Any]:
         """Distinct values as the field's encoder takes them."""
         times = self._block_times if kind is _BLOCK_TIME else self._times
         if pa.types.is_timestamp(column.type):
@@ -232,7 +232,7 @@ class Converter:
             )
         return convert_each(lambda text: _from_text(text, kind), values)
 
-    def _number(self, text: str, number: Any, kind: ValueType) -> Any:
+    def _number(self, text: str, number: Any, kind: FieldType) -> Any:
         if kind.python is float:
             if number.is_finite() and math.isinf(number):
                 raise ValueError("expected a number that a float holds")
@@ -259,7 +259,7 @@ def _from_hex(column: Any, size: int) -> Any:
     return pa.Array.from_buffers(pa.binary(size), len(column), [None, packed]).cast(pa.binary())
 
 
-def _unsigned(digits: Any, kind: ValueType) -> Any:
+def _unsigned(digits: Any, kind: FieldType) -> Any:
     """Encode digits as `big_encoder` does: a byte for the length, then the significant bytes."""
     little = digits.cast(pa.decimal256(76, 0)).view(pa.binary(32)).cast(pa.binary())
     body = pc.ascii_ltrim(pc.binary_reverse(little).view(pa.string()), "\0").view(pa.binary())
@@ -293,7 +293,7 @@ def _check_big_endian(words: Sequence[bytes]) -> None:
                 raise Unreadable(n, "the column may be little-endian; export it as text")
 
 
-def _from_typed(value: Any, kind: ValueType, exact: int) -> Any:
+def _from_typed(value: Any, kind: FieldType, exact: int) -> Any:
     if kind.python is int and isinstance(value, float | Decimal):
         if isinstance(value, float) and abs(value) >= exact:
             raise ValueError(_LOST)
@@ -309,7 +309,7 @@ def _from_typed(value: Any, kind: ValueType, exact: int) -> Any:
     return datetime.combine(value, time(), UTC) if type(value) is date else value
 
 
-def _from_text(text: str, kind: ValueType) -> Any:
+def _from_text(text: str, kind: FieldType) -> Any:
     if kind.binary and _HEX_PREFIX.match(text):
         text = _with_0x(text)
     elif kind.binary and kind.python is bytes:  # without a prefix it could be text or base64

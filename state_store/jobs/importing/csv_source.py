@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from state_store.errors import InvalidValueError, show
-from state_store.fields.types import ValueType
+from state_store.fields.types import FieldType
 from state_store.jobs.importing.columns import Matcher
 from state_store.jobs.importing.source import (
     BATCH_ROWS,
@@ -63,7 +63,7 @@ class CsvSource(Source):
             return sum(len(batch.rows) for batch in self._batches(()))
         return line_ends(self._path)
 
-    def batches(self, wanted: Mapping[int, ValueType]) -> Iterator[Batch]:
+    def batches(self, wanted: Mapping[int, FieldType]) -> Iterator[Batch]:
         self._check_quotes()
         return self._batches(wanted)
 

@@ -12,7 +12,7 @@ import msgspec
 import pyarrow as pa
 
 from state_store.errors import InvalidValueError, show
-from state_store.fields.types import ValueType
+from state_store.fields.types import FieldType
 from state_store.jobs.importing import replies
 from state_store.jobs.importing.columns import Matcher
 from state_store.jobs.importing.replies import Object, decode_array, decode_object, opens_with
@@ -58,7 +58,7 @@ class JsonSource(Source):
             return sum(1 for _ in self._objects())
         return sum(1 for _ in self._lines()) if exact else line_ends(self._path) + 1
 
-    def batches(self, wanted: Mapping[int, ValueType]) -> Iterator[Batch]:
+    def batches(self, wanted: Mapping[int, FieldType]) -> Iterator[Batch]:
         for some in self._grouped():
             columns = {}
             for n, type in wanted.items():
@@ -85,7 +85,7 @@ class JsonSource(Source):
         if some:
             yield some
 
-    def _cell(self, value: msgspec.Raw | None, type: ValueType) -> str | None:
+    def _cell(self, value: msgspec.Raw | None, type: FieldType) -> str | None:
         raw = b"" if value is None else bytes(value)
         if type.document:
             return raw.decode() or None

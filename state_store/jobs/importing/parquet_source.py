@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as parquet
 
-from state_store.fields.types import ValueType
+from state_store.fields.types import FieldType
 from state_store.jobs.importing.source import (
     BATCH_BYTES,
     BATCH_ROWS,
@@ -34,7 +34,7 @@ class ParquetSource(Source):
     def count(self, exact: bool) -> int:
         return self._count
 
-    def batches(self, wanted: Mapping[int, ValueType]) -> Iterator[Batch]:
+    def batches(self, wanted: Mapping[int, FieldType]) -> Iterator[Batch]:
         names, row = [self._names[n] for n in wanted], 1
         with pa.OSFile(str(self._path)) as file:
             opened = parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from state_store.errors import InvalidValueError, show
-from state_store.fields.types import ValueType
+from state_store.fields.types import FieldType
 
 BATCH_ROWS = 65_536
 BATCH_BYTES = 16 * 2**20
@@ -40,7 +40,7 @@ class Source(Protocol):
         """The number of rows. Unless `exact`, a larger number will do if it is quicker to find."""
         ...
 
-    def batches(self, wanted: Mapping[int, ValueType]) -> Iterator[Batch]:
+    def batches(self, wanted: Mapping[int, FieldType]) -> Iterator[Batch]:
         """The `wanted` columns, each given with the type that it is to become."""
         ...
 

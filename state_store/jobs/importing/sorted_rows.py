@@ -17,8 +17,8 @@ from state_store.errors import BackendError, InvalidValueError, show
 from state_store.jobs.importing import headers, large_values, removals
 from state_store.jobs.importing.cells import Cells
 from state_store.jobs.importing.columns import ORDER, Match, Matcher, fold
-from state_store.jobs.importing.constants import stored_forms
 from state_store.jobs.importing.conversion import ROLES, Converter, target_of
+from state_store.jobs.importing.fixed_values import stored_forms
 from state_store.jobs.importing.formats import open_source
 from state_store.jobs.importing.request import MAX_ROWS, Request
 from state_store.jobs.importing.sorting import BatchFile, last_of_each, same_as_next
@@ -32,7 +32,7 @@ from state_store.storage import StoredRow
 _FILE = 2**40
 
 
-class Intake:
+class SortedRows:
     """The rows of some files, each given as its name in messages and its path.
 
     `read` validates them all, and raises `InvalidValueError` with the file, row and column.
@@ -44,7 +44,7 @@ class Intake:
         self._codec, self._request, self._files, self._scratch = codec, request, files, scratch
         self._in_blocks = codec.declaration.in_blocks
         self._targets = {name: target_of(codec, name) for name in codec.fields}
-        self._constants = stored_forms(codec, request)
+        self._fixed_values = stored_forms(codec, request)
         # Columns are named by position, so that no user's field name is ever part of a query.
         self._slots = {name: f"c{n}" for n, name in enumerate(codec.fields)}
         self._height = request.first if request.first == request.last else None
@@ -133,7 +133,7 @@ class Intake:
                 return None
             match = matcher.match(source.names)
             for field, n in match.fields.items():
-                if field in self._constants:
+                if field in self._fixed_values:
                     raise InvalidValueError(
                         f"{field} is set, but the file has the column {show(source.names[n])} for "
                         f"it; ignore that column to replace its values, or do not set {field}"
@@ -205,7 +205,9 @@ class Intake:
         if not len(rows):
             return
         columns = {slots[it]: cells.get(n, self._targets[it]) for it, n in match.fields.items()}
-        columns |= {slots[it]: pa.repeat(value, len(rows)) for it, value in self._constants.items()}
+        columns |= {
+            slots[it]: pa.repeat(value, len(rows)) for it, value in self._fixed_values.items()
+        }
         columns |= {role: cells.get(n, ROLES[role]) for role, n in match.roles.items()}
         columns["place"] = rows
         if codec.kind == "series":

@@ -15,21 +15,21 @@ from state_store.jobs.importing.request import Request
 from state_store.schema.codec import Codec
 
 
-def spell(codec: Codec, values: Mapping[str, object]) -> dict[str, str | None]:
+def as_text(codec: Codec, values: Mapping[str, object]) -> dict[str, str | None]:
     """Values as the text that a job's record keeps, under the declared names of their fields."""
     if not (isinstance(values, Mapping) and all(isinstance(name, str) for name in values)):
         raise InvalidValueError(f"values maps names of fields to values, not {show(values)}")
-    spelt: dict[str, str | None] = {}
+    texts: dict[str, str | None] = {}
     for given, value in values.items():
         name = resolve(given, list(codec.fields), f"cannot set {show(given)}: {codec.name}")
-        if name in spelt:
+        if name in texts:
             raise InvalidValueError(f"{name} is set twice; give it one value")
         if type(value) is str and not target_of(codec, name).any_text:
-            spelt[name] = value
+            texts[name] = value
         else:
             stored = codec.encode_field(name, value)
-            spelt[name] = None if stored is None else codec.types[name].text_of(stored)
-    return spelt
+            texts[name] = None if stored is None else codec.types[name].text_of(stored)
+    return texts
 
 
 def stored_forms(codec: Codec, request: Request) -> dict[str, Any]:
