@@ -1,4 +1,4 @@
-"""Joining a service's calls to methods, turning errors into statuses, and sharing out threads."""
+"""Running a service's calls: their routing, the statuses of their errors, and thread quotas."""
 
 from __future__ import annotations
 
@@ -31,8 +31,8 @@ _HANDLERS: dict[tuple[bool, bool], Callable[..., Any]] = {
 }
 
 
-class Share:
-    """A number of threads for one kind of lasting call. `with` takes one or raises `LimitError`."""
+class ThreadQuota:
+    """The threads that one kind of long call may use. `with` takes one or raises `LimitError`."""
 
     def __init__(self, size: int, what: str) -> None:
         self._free = threading.Semaphore(size)
@@ -52,9 +52,9 @@ def route(name: str, service: object, scrub: Scrub) -> grpc.GenericRpcHandler:
     handlers = {}
     for call in described.methods:
         method = getattr(service, re.sub(r"(?<=.)(?=[A-Z])", "_", call.name).lower())
-        guard = _streaming if call.server_streaming else _single
+        wrap = _streaming if call.server_streaming else _single
         handlers[call.name] = _HANDLERS[call.client_streaming, call.server_streaming](
-            guard(method, scrub),
+            wrap(method, scrub),
             GetMessageClass(call.input_type).FromString,
             GetMessageClass(call.output_type).SerializeToString,
         )

@@ -9,7 +9,7 @@ from state_store import ClosedError, Committed, Reverted, Store
 from state_store.reads.feed import POLL_SECONDS, Subscription
 from state_store.store import reader_of
 from state_store_server import limits
-from state_store_server.calls import Context, Share
+from state_store_server.calls import Context, ThreadQuota
 from state_store_server.proto import blockdb_pb2 as pb
 from state_store_server.tables import Tables
 from state_store_server.values import given
@@ -18,7 +18,7 @@ from state_store_server.values import given
 class Feed:
     def __init__(self, store: Store, tables: Tables, drained: threading.Event) -> None:
         self._store, self._tables, self._drained = store, tables, drained
-        self._subscribers = Share(limits.MAX_SUBSCRIBERS, "subscribers")
+        self._subscribers = ThreadQuota(limits.MAX_SUBSCRIBERS, "subscribers")
 
     def subscribe(
         self, request: pb.SubscribeRequest, context: Context

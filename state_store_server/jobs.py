@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Iterator
 from itertools import chain
@@ -10,8 +11,9 @@ from typing import Any
 from state_store import BackendError, JobError, StateStoreError, Store
 from state_store.errors import InvalidValueError
 from state_store.jobs import Job, Jobs, LocalStaging, Staging
+from state_store.storage.retry import Backoff
 from state_store_server import limits
-from state_store_server.calls import Context, Scrub, Share, log
+from state_store_server.calls import Context, Scrub, ThreadQuota, log
 from state_store_server.errors import LimitError, UnknownJobError
 from state_store_server.proto import blockdb_pb2 as pb
 from state_store_server.tables import Tables
@@ -22,7 +24,7 @@ _RETRY_SECONDS = 2
 
 class BatchWrites:
     def __init__(
-        self, store: Store, tables: Tables, streams: Share, staging: Staging, scrub: Scrub
+        self, store: Store, tables: Tables, streams: ThreadQuota, staging: Staging, scrub: Scrub
     ) -> None:
         self._jobs = Jobs(store, staging)
         self._tables, self._streams, self._scrub = tables, streams, scrub
@@ -30,13 +32,14 @@ class BatchWrites:
 
     def work(self, stop: threading.Event) -> None:
         """Load committed jobs until `stop` is set, through outages of the database or of S3."""
+        backoff = Backoff(math.inf, _RETRY_SECONDS, _RETRY_SECONDS)
         while not stop.is_set():
             try:
                 self._jobs.work(stop=stop)
             except Exception as error:
                 surprise = not isinstance(error, StateStoreError)
                 log.warning("the worker will try again: %s", error, exc_info=surprise)
-                stop.wait(_RETRY_SECONDS)
+                backoff.wait(stop)
 
     def init_write_job(
         self, request: pb.InitWriteJobRequest, context: Context

@@ -9,7 +9,7 @@ from state_store import Store
 from state_store.errors import InvalidValueError
 from state_store.store import reader_of
 from state_store_server import limits
-from state_store_server.calls import Context, Share
+from state_store_server.calls import Context, ThreadQuota
 from state_store_server.proto import blockdb_pb2 as pb
 from state_store_server.tables import Tables
 from state_store_server.values import (
@@ -22,7 +22,7 @@ from state_store_server.values import (
 
 
 class Reads:
-    def __init__(self, store: Store, tables: Tables, streams: Share) -> None:
+    def __init__(self, store: Store, tables: Tables, streams: ThreadQuota) -> None:
         self._store, self._tables, self._streams = store, tables, streams
 
     def get_store(self, request: pb.GetStoreRequest, context: Context) -> pb.GetStoreResponse:

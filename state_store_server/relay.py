@@ -15,6 +15,7 @@ from google.protobuf.json_format import MessageToJson
 from state_store import BackendError, Committed, Cursor, Reverted, StateStoreError, Store
 from state_store.errors import ConfigurationError, FeedNotRetainedError, show
 from state_store.reads.feed import POLL_SECONDS, Subscription
+from state_store.storage.retry import Backoff
 from state_store.store import reader_of
 from state_store_server.calls import log
 from state_store_server.feed import event_of
@@ -60,6 +61,7 @@ class Relay:
 
     def run(self, stop: threading.Event, report: Callable[[bool], object]) -> None:
         """Relay until `stop` is set and all is delivered. `report` hears whether it is working."""
+        backoff = Backoff(math.inf, _RETRY_SECONDS, _RETRY_SECONDS)
         while True:
             try:
                 producer, self._producer = self._producer, None
@@ -71,7 +73,7 @@ class Relay:
             except Exception:
                 log.exception("the Kafka relay failed unexpectedly")
             report(False)
-            if stop.wait(_RETRY_SECONDS):
+            if not backoff.wait(stop):
                 return None
 
     def _relay(

@@ -15,7 +15,7 @@ from state_store.jobs import LocalStaging, Staging
 from state_store.jobs.staging import default_staging
 from state_store_server import limits
 from state_store_server.access import Access
-from state_store_server.calls import Scrub, Share, route
+from state_store_server.calls import Scrub, ThreadQuota, route
 from state_store_server.discovery import describe
 from state_store_server.feed import Feed
 from state_store_server.health import Health
@@ -91,7 +91,7 @@ def serving(
         pool = stack.enter_context(ThreadPoolExecutor(limits.MAX_CALLS, "state-store call"))
         server = grpc.server(pool, None, access.interceptors(), _OPTIONS, limits.MAX_CALLS)
         address = access.bind(server)
-        tables, streams = Tables(store), Share(limits.MAX_STREAMS, "open streams")
+        tables, streams = Tables(store), ThreadQuota(limits.MAX_STREAMS, "open streams")
         writes = Writes(store, tables, streams, capacity)
         jobs = BatchWrites(store, tables, streams, staging, scrub)
         services = {

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from state_store import Block, StateStoreError, Store, WriteResult
 from state_store.errors import InvalidValueError, show
 from state_store_server import limits
-from state_store_server.calls import Context, Share
+from state_store_server.calls import Context, ThreadQuota
 from state_store_server.errors import StillQueuedError, UnknownJobError
 from state_store_server.proto import blockdb_pb2 as pb
 from state_store_server.tables import Tables, check_rows
@@ -60,11 +60,11 @@ class Results:
 
 
 class Writes:
-    def __init__(self, store: Store, tables: Tables, streams: Share, capacity: int) -> None:
+    def __init__(self, store: Store, tables: Tables, streams: ThreadQuota, capacity: int) -> None:
         self._writer = store.writer(capacity)
         self._tables, self._streams = tables, streams
         self._results = Results(capacity + limits.KEPT_RESULTS)
-        self._waits = Share(limits.MAX_WAITS, "calls waiting for writes")
+        self._waits = ThreadQuota(limits.MAX_WAITS, "calls waiting for writes")
 
     def drain(self) -> None:
         """Take no more writes, and finish those queued. Raises if one of those fails."""

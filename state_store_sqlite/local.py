@@ -277,7 +277,8 @@ def _entered(steps: Generator[None, None, None]) -> AbstractContextManager[objec
     """Run a generator to its `yield`, and return a context manager that closes it.
 
     Ctrl-C can land as a Python `__exit__` starts, which would leave the file locked. `IOBase` has
-    one in C, which calls `close`.
+    one in C, which calls `close`. That of `sqlite3.Connection` would raise if a fork had closed the
+    connection, even after a commit that succeeded.
     """
     manager = io.IOBase()
     vars(manager)["close"] = steps.close

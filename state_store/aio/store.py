@@ -36,6 +36,7 @@ from state_store.writes.queue import CAPACITY
 
 if TYPE_CHECKING:
     import sqlalchemy as sa
+    from sqlalchemy.ext.asyncio import AsyncEngine
 
 P = TypeVar("P")
 
@@ -151,6 +152,11 @@ class AsyncStore(Twin[Store]):
     def engine(self) -> sa.Engine:
         """`Store.engine`. It blocks, so use it in a thread."""
         return self._blocking.engine
+
+    @property
+    def async_engine(self) -> AsyncEngine:
+        """A read-only SQLAlchemy `AsyncEngine`, with all the checks of `engine`."""
+        return self._blocking._queries().async_engine
 
     def columns(self, entity: type[Row]) -> Any:
         """`Store.columns`."""

@@ -1,12 +1,13 @@
-"""A handle's tables as SQLAlchemy sees them, and an engine that keeps the store's promises."""
+"""A handle's tables as SQLAlchemy sees them, and engines that check each statement."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import asyncio
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum
-from functools import cache
-from typing import Any, TypeAlias
+from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import sqlalchemy as sa
 from sqlalchemy.sql.visitors import replacement_traverse
@@ -27,8 +28,12 @@ from state_store.reads.by_key import CURRENT
 from state_store.reads.references import Pin, locate
 from state_store.schema.codec import Codec
 from state_store.schema.declarations import Row
+from state_store.sql import versions
 from state_store.sql.dialect import stored_name
 from state_store.sql.storage import SqlStorage
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncEngine
 
 Clause: TypeAlias = sa.ColumnElement[Any] | sa.TextClause | str
 
@@ -37,7 +42,7 @@ EXACT_SUMS = "state_store_exact_sums"
 
 
 class _Pinned(int):
-    """A height in a statement, with what must still hold once the statement has run."""
+    """A height in a statement. Its block must still be readable once the statement has run."""
 
     pin: Pin
     codec: Codec
@@ -58,13 +63,18 @@ class _StoredTable(sa.TableClause):
     tier: QueryTier
 
 
-class _Rows(sa.Subquery):
+class _Rows(sa.Subquery, sa.Executable):
     """A subquery that can also be run as it is, as in `read_sql(store.table(E), store.engine)`."""
 
     inherit_cache = True
 
-    def _execute_on_connection(self, connection: Any, args: Any, options: Any) -> Any:
-        return connection.execute(self.element, args or None, execution_options=options)
+    def __init__(self, select: sa.Select[Any]) -> None:
+        vars(self).update(vars(select.subquery()))  # `Subquery` has no constructor of its own
+
+
+def _unwrap(connection: sa.Connection, statement: Any, many: Any, args: Any, options: Any) -> Any:
+    """Run a table's SELECT when the table itself is executed."""
+    return statement.element if isinstance(statement, _Rows) else statement, many, args
 
 
 class QueryTier:
@@ -81,10 +91,20 @@ class QueryTier:
         self._current = cache(lambda codec: self._rows_at(codec, CURRENT))
         self.engine: sa.Engine = backend.driver.engine()
         self._sums = bool(self.engine.get_execution_options().get(EXACT_SUMS, True))
-        sa.event.listen(self.engine, "before_execute", self._check_statement)
-        sa.event.listen(self.engine, "before_cursor_execute", self._check_raw_text, retval=True)
-        sa.event.listen(self.engine, "after_execute", self._check_stores)
-        sa.event.listen(self.engine, "handle_error", self._translate)
+        self._add_checks(self.engine)
+
+    @cached_property
+    def async_engine(self) -> AsyncEngine:
+        engine = self._backend.driver.async_engine()
+        self._add_checks(engine.sync_engine)
+        return engine
+
+    def _add_checks(self, engine: sa.Engine) -> None:
+        sa.event.listen(engine, "before_execute", _unwrap, retval=True)
+        sa.event.listen(engine, "before_execute", self._check_statement)
+        sa.event.listen(engine, "before_cursor_execute", self._check_raw_text, retval=True)
+        sa.event.listen(engine, "after_execute", self._check_stores)
+        sa.event.listen(engine, "handle_error", self._translate)
 
     def columns(self, entity: type[Row]) -> Any:
         return self._current(self._reader.codec(entity)).c
@@ -152,17 +172,16 @@ class QueryTier:
         return table
 
     def _rows_at(self, codec: Codec, at: object) -> sa.Subquery:
-        rows = self._select(codec, at).subquery()
-        rows.__class__ = _Rows
-        return rows
+        return _Rows(self._select(codec, at))
 
     def _select(self, codec: Codec, at: object) -> sa.Select[Any]:
-        columns = self._typed(codec).c
+        table = self._typed(codec)
+        columns = table.c
         select = sa.select(*(columns[name] for name in codec.fields))
         if codec.kind == "event":
             select = select.add_columns(columns["_lower"])
         if at is CURRENT:
-            return select.where(columns["_upper"].is_(None)) if codec.kind == "entity" else select
+            return select.where(versions.is_live(table)) if codec.kind == "entity" else select
         self._reader.codec(codec.cls, "entity", "event")
         head, pin, _ = locate(self._reader, at)
         pin.check(head, codec)
@@ -170,9 +189,7 @@ class QueryTier:
         pinned.pin, pinned.codec = pin, codec
         height = sa.literal(pinned, _Height())
         select = select.where(columns["_lower"] <= height)
-        if codec.kind == "entity":
-            select = select.where(sa.or_(columns["_upper"].is_(None), columns["_upper"] > height))
-        return select
+        return select.where(versions.holds(table, height)) if codec.kind == "entity" else select
 
     def _encoded_columns(self, named: set[str]) -> list[str]:
         """The encoded columns of the stored tables that have these names in the database."""
@@ -197,7 +214,7 @@ class QueryTier:
             )
         others = _tiers_of(nodes) - {self}
         for other in others:
-            self._check_same_database(other)
+            _off_loop(connection, partial(self._check_same_database, other))
 
         def encoded_columns(named: set[str]) -> list[str]:
             return [name for tier in (self, *others) for name in tier._encoded_columns(named)]
@@ -240,6 +257,7 @@ class QueryTier:
     def _check_raw_text(
         self, connection: object, cursor: object, text: str, args: Any, context: Any, many: bool
     ) -> tuple[str, Any]:
+        self._reader.lifetime.check_open()
         if context is not None and context.compiled is None and not text.startswith("PRAGMA"):
             exactness.check_text(text, self._encoded_columns(exactness.names_in(text)))
         if isinstance(args, Mapping):
@@ -247,10 +265,12 @@ class QueryTier:
         return text, args if many else tuple(map(_plain, args))
 
     def _check_stores(self, connection: sa.Connection, statement: Any, *_: object) -> None:
-        """A store or a block that stands after a statement took its snapshot stood in it too."""
+        """Check that a statement's stores and blocks still exist, and so did when it ran."""
         if isinstance(statement, sa.ClauseElement):
             nodes = list(exactness.walk(statement))
-            heads = {tier._reader: tier._reader.fresh() for tier in _tiers_of(nodes)}
+            heads = {
+                tier._reader: _off_loop(connection, tier._reader.fresh) for tier in _tiers_of(nodes)
+            }
             for height in _pins_of(nodes):
                 height.pin.check(heads[height.pin.reader], height.codec)
 
@@ -260,14 +280,24 @@ class QueryTier:
             return None  # the pool replaces the connection
         if isinstance(error, StateStoreError) or not isinstance(error, Exception):
             return error
-        if not context.is_disconnect:
+        # An async engine that has no connection cannot wait for a thread.
+        if not context.is_disconnect and (context.connection or not context.dialect.is_async):
             try:
-                self._reader.fresh()  # the cause may be that the store is closed, gone or another
+                # The cause may be that the store was closed, dropped or replaced.
+                _off_loop(context.connection, self._reader.fresh)
             except BackendError:
                 pass
             except StateStoreError as cause:
                 return cause
         return BackendError(f"the query failed: {error}", retryable=context.is_disconnect)
+
+
+def _off_loop(connection: sa.Connection | None, read: Callable[[], Any]) -> Any:
+    """Do a blocking read for a check. Under an async engine it runs on a thread."""
+    if connection is None or not connection.dialect.is_async:
+        return read()
+    adapted: Any = connection.connection.dbapi_connection
+    return adapted.run_async(lambda _: asyncio.to_thread(read))
 
 
 def _tiers_of(nodes: Iterable[Any]) -> set[QueryTier]:
