@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from state_store.blocks import Block
+from state_store.blocks import Block, Instant
 from state_store.hashes import hash_key, load_hash, store_hash, with_digits
 from state_store.storage import StoredRow
+
+#: Where a record has its height and its timestamp.
+NUMBER, TIMESTAMP = 0, 2
 
 
 def store_block(block: Block) -> StoredRow:
@@ -28,3 +31,9 @@ def load_block(row: StoredRow) -> Block:
     if microsecond:
         block.__dict__["microsecond"] = microsecond
     return block
+
+
+def is_by(row: StoredRow, limit: Instant) -> bool:
+    """Whether a record has a time, and that is at or before the limit."""
+    _, _, timestamp, _, microsecond, _ = row
+    return timestamp is not None and (timestamp, microsecond or 0) <= limit

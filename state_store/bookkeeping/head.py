@@ -69,7 +69,7 @@ class Head(Struct, omit_defaults=True):
     @property
     def height(self) -> int:
         """The tip, or -1 if there is none."""
-        return self.chain.height
+        return -1 if (tip := self.chain.tip) is None else tip
 
     @property
     def upgraded(self) -> bool:

@@ -154,4 +154,7 @@ class BlockState:
 
 
 def _decode(codec: Codec, row: Any) -> Any:
-    return None if row is None or is_delete(codec.table, row) else codec.decode(row)
+    table = codec.table
+    # Most rows are live, and for those the second test saves a call.
+    gone = row is None or (row[table.upper] is not None and is_delete(table, row))
+    return None if gone else codec.decode(row)

@@ -74,7 +74,7 @@ def getter(reader: Reader, cls: type[Row]) -> Callable[[Any, Any], Any]:
             stored, height = encode_key(key), MAX_HEIGHT if at is CURRENT else at
             row = seek(stored, height)
             if row is not None and row[0] == revision:
-                return decode(stored, row) if holds(row[1], height) else None
+                return decode(stored, row) if row[1] is None or holds(row[1], height) else None
         found = slow(key, at)
         if head := reader.head:
             allowed = (head.revision, *readable(reader, head, codec))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import date, datetime
 
 from state_store.blocks import Block, to_height, to_instant
-from state_store.bookkeeping.block_records import load_block
+from state_store.bookkeeping.block_records import NUMBER, load_block
 from state_store.bookkeeping.coverage import check_processed, check_readable, unprocessed
 from state_store.bookkeeping.hash_index import heights_of
 from state_store.bookkeeping.head import Head
@@ -18,7 +18,7 @@ from state_store.errors import (
 )
 from state_store.fields.encodings import encode_as
 from state_store.hashes import hash_key, same_hash, spellings, store_hash, to_hash
-from state_store.reads.times import AtHeight, Placed, blocks_from, place
+from state_store.reads.times import AtHeight, Placed, place, records_from
 from state_store.schema.codec import Codec
 from state_store.storage import Lookup, Query, Rows, Scan
 from state_store.storage.layout import BLOCKS, BY_HASH
@@ -109,9 +109,11 @@ def locate(reader: Reader, at: object, query: AtHeight | None = None) -> tuple[H
 
 def _by_hash(reader: Reader, text: str, query: AtHeight | None) -> tuple[Head, int, Rows]:
     indexed = Scan(BLOCKS, 1, BY_HASH, equal=(store_hash(hash_key(text)),), columns=("number",))
-    head, blocks, rows = blocks_from(reader, indexed, 1, query)
+    head, records, rows = records_from(reader, indexed, 1, query)
     # Records from format 1 may be indexed by any spelling, and even hold two at two heights.
-    if (head.shared_hashes or not head.upgraded) and not (blocks and blocks[0].hash == text):
+    if (head.shared_hashes or not head.upgraded) and not (
+        records and load_block(records[0]).hash == text
+    ):
         heights = sorted(heights_of(reader, spellings(text)).values())
         alike = list(map(load_block, reader.rows(Lookup(BLOCKS, heights))))
         if len(alike) > 1 and not (alike := [block for block in alike if block.hash == text]):
@@ -120,18 +122,20 @@ def _by_hash(reader: Reader, text: str, query: AtHeight | None) -> tuple[Head, i
                 "leading zeros; spell it as one of them does, or give a height"
             )
         if alike:
-            head, blocks, rows = blocks_from(reader, alike[0].number, 1, query)
-    if not (blocks and same_hash(blocks[0].hash, text)):
+            head, records, rows = records_from(reader, alike[0].number, 1, query)
+            records = [it for it in records if same_hash(load_block(it).hash, text)]
+    if not records:
         raise NoSuchBlockError(
             f"no recorded block has the hash {text!r}: it is unknown, or it was reverted",
             "unknown-hash",
         )
-    return head, blocks[0].number, rows
+    return head, records[0][NUMBER], rows
 
 
 def pin_before(reader: Reader, placed: Placed) -> Pin:
     """The block before a time, unless one that has not been processed may be the better answer."""
-    if unknown := unprocessed(reader, placed.head, *placed.between):
+    first, last = placed.between
+    if unknown := unprocessed(reader, placed.head, first, last):
         raise BlockNotCoveredError(
             f"{placed.time.isoformat()} may fall in blocks {unknown[0][0]} to {unknown[0][1]}, "
             "which have not been processed; backfill them"
@@ -140,7 +144,7 @@ def pin_before(reader: Reader, placed: Placed) -> Pin:
         raise NoSuchBlockError(
             f"{placed.time.isoformat()} is before the first recorded block", "before-first-block"
         )
-    return Pin(reader, placed.head, placed.before.number, placed.between[1])
+    return Pin(reader, placed.head, placed.before[NUMBER], last)
 
 
 def pin_at(reader: Reader, at: object) -> tuple[Head, Pin | None]:
