@@ -1,7 +1,7 @@
 """Connections that give up on a server that has gone silent.
 
 The blocking one drives libpq's pipeline itself, because psycopg's cursors cost more than the
-queries that they carry. `benchmarks/postgres_pipeline.py` measures both.
+queries that they carry. `benchmarks/backends/postgres_pipeline.py` measures both.
 
 A pooler such as PgBouncer may run each transaction in another server session, which other programs
 use too. So a setting lasts for one transaction and no statement is prepared, unless the server has

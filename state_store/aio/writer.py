@@ -81,4 +81,8 @@ class AsyncWriter:
         return self
 
     async def __aexit__(self, *error: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Wait until every accepted write is done, and raise the first failure, if any."""
         await self._workers.write(self._writer.close)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from state_store.blocks import Block, check_block
 from state_store.bookkeeping import hash_index
-from state_store.bookkeeping.block_records import load_block, store_block
+from state_store.bookkeeping.block_records import TIMESTAMP, load_block, store_block
 from state_store.bookkeeping.coverage import check_processed
 from state_store.bookkeeping.draft import Draft
 from state_store.bookkeeping.head import ChainEnd
@@ -117,10 +117,13 @@ def cut(draft: Draft, height: int) -> int:
         if oldest_stamped is None and row[0] is not None:
             oldest_stamped = row
     draft.writes.append(Erase(BLOCKS, None, (height + 1, end.height)))
+    newest = reader.rows(Scan(BLOCKS, 1, last=height, reverse=True))
+    stamped = newest
+    if oldest_stamped and newest and newest[0][TIMESTAMP] is None:
+        stamped = reader.rows(Scan(BLOCKS, 1, BY_TIME, after=oldest_stamped, reverse=True))
     if oldest_stamped:
-        kept = reader.rows(Scan(BLOCKS, 1, BY_TIME, after=oldest_stamped, reverse=True))
-        end = follow(ChainEnd(), load_block(kept[0])) if kept else ChainEnd()
-    draft.move_tip(with_newest(reader, replace(end, tip=height)))
+        end = follow(ChainEnd(), load_block(stamped[0])) if stamped else ChainEnd()
+    draft.move_tip(_naming(newest, replace(end, tip=height)))
     return count
 
 
@@ -167,8 +170,11 @@ def record(draft: Draft, blocks: Sequence[Block]) -> None:
 
 def with_newest(reader: Reader, end: ChainEnd) -> ChainEnd:
     """The same end of a chain, but naming the newest block recorded up to its tip."""
-    rows = reader.rows(Scan(BLOCKS, 1, last=end.height, reverse=True))
-    block = load_block(rows[0]) if rows else None
+    return _naming(reader.rows(Scan(BLOCKS, 1, last=end.height, reverse=True)), end)
+
+
+def _naming(newest: Rows, end: ChainEnd) -> ChainEnd:
+    block = load_block(newest[0]) if newest else None
     return replace(end, newest=block.number if block else None, hash=block.hash if block else None)
 
 

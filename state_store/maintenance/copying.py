@@ -7,8 +7,9 @@ that can be undone as it is read: later writes are left out, and pruning raises 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 
 from state_store.bookkeeping import log, spans
@@ -149,13 +150,24 @@ class _Copy:
         self._insert(BLOCKS, chain(walk(Scan(BLOCKS, PAGE, last=moment.settled)), moment.records))
         # The journal goes before the rows. Prune erases it as it goes, and a version that was
         # copied without its entry could never be pruned from the copy.
-        journal = (row for row in walk(Scan(JOURNAL, PAGE)) if self._keeps(row[0], row[1]))
-        self._insert(JOURNAL, (row for row in journal if row[1] > moment.floors.get(row[0], -1)))
+        unpruned = {
+            name: self._kept(name, moment.floors.get(name, -1))
+            for name in self._source.catalog.starts
+        }
+        self._insert(
+            JOURNAL,
+            (
+                row
+                for row in walk(Scan(JOURNAL, PAGE))
+                if row[0] in unpruned and unpruned[row[0]](row[1])
+            ),
+        )
         for codec in moment.codecs:
             table = codec.table
             rows = walk(Scan(table, self._source.page_rows(codec)))
             if codec.declaration.in_blocks:
-                rows = (row for row in rows if self._keeps(table.name, row[table.lower]))
+                kept, lower = self._kept(table.name), table.lower
+                rows = (row for row in rows if kept(row[lower]))
             self._insert(table, self._versions(table, rows) if table.versioned else rows)
         self._insert(CURSORS, moment.cursors)
         transactions.run(self._cover_settled)
@@ -171,13 +183,18 @@ class _Copy:
         transactions.run(lambda draft: self._publish(draft, latest))
         upgrade(transactions)
 
-    def _keeps(self, name: str, height: int) -> bool:
+    def _kept(self, name: str, floor: int = -1) -> Callable[[int], bool]:
+        """Tells whether a height is settled, covered by a table, and above a floor."""
         covered = self._moment.head.covered.get(name, ())
-        return height <= self._moment.settled and spans.holds(covered, height)
+        kept = spans.within(covered, floor + 1, self._moment.settled)
+        if len(kept) == 1:  # as it nearly always is, and a range is much quicker to ask
+            return range(kept[0][0], kept[0][1] + 1).__contains__
+        return partial(spans.holds, kept)
 
     def _versions(self, table: Table, rows: Iterable[StoredRow]) -> Iterator[StoredRow]:
         """The settled versions, each ending where it would if no other write had been made."""
         floor, key_of = self._moment.floors.get(table.name, -1), table.key_of
+        kept = self._kept(table.name)
         # A version that was ended by a write that is left out: the next one kept ends it instead.
         unended: StoredRow | None = None
         for row in rows:
@@ -186,7 +203,7 @@ class _Copy:
                 yield ending_at(table, unended, end)
                 unended = None
             upper = row[table.upper]
-            if upper is None or not self._keeps(table.name, upper):
+            if upper is None or not kept(upper):
                 unended = row
             elif holds(upper, floor):
                 yield row

@@ -96,6 +96,7 @@ class _Table:
     def _rows(self) -> Iterator[str]:
         reader, codec = self._reader, self._codec
         began, count = reader.fresh(), 0
+        floor = began.floors.get(codec.name, -1)
         # The writes in each bundle, as a number and a checksum of their heights and keys.
         counts: Counter[int] = Counter()
         sums: Counter[int] = Counter()
@@ -106,10 +107,9 @@ class _Table:
             if codec.declaration.in_blocks:
                 yield from self._bad_heights(head, rows)
                 for row in rows:
-                    height = row[self._table.lower]
-                    if height > began.floors.get(codec.name, -1):
-                        counts[bundle_of(height)] += 1
-                        sums[bundle_of(height)] += hash((height, codec.table.key_of(row)))
+                    if (height := row[codec.table.lower]) > floor:
+                        counts[bundle := bundle_of(height)] += 1
+                        sums[bundle] += hash((height, codec.table.key_of(row)))
             if codec.kind == "entity":
                 for row in rows:
                     if previous and (unchanged or row is not rows[0]):
@@ -144,8 +144,9 @@ class _Table:
         at = {row[self._table.lower]: row for row in rows}
         later, (found,) = self._reader.read(Lookup(BLOCKS, sorted(at)))
         recorded, covered = {row[0] for row in found}, head.covered.get(self._codec.name, ())
+        tip = head.height
         for height, row in at.items():
-            if head.tip is None or height > head.tip:
+            if height > tip:
                 yield f"{self._name(row)} is written at {height}, above the tip"
             elif not spans.holds(covered, height):
                 yield f"{self._name(row)} is written at {height}, which is not covered"
@@ -158,9 +159,10 @@ class _Table:
         lower, upper = row[table.lower], row[table.upper]
         same = following is not None and table.key_of(following) == table.key_of(row)
         expected = following[table.lower] if following and same else None
-        pruned = not holds(upper, head.floors.get(table.name, -1))
-        if upper in (lower, expected) or (pruned and lower < upper):
+        if upper in (lower, expected):
             return
+        if not holds(upper, head.floors.get(table.name, -1)) and lower < upper:
+            return  # prune has removed the version that followed
         what = f"the version of {self._name(row)} from {lower}"
         if expected is not None and holds(upper, expected):
             yield f"{what} overlaps the one from {expected}" + ", and is live" * (upper is None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, TypeAlias, cast
 
 from state_store.blocks import Block, Cursor, check_block
@@ -111,7 +112,7 @@ class Committer:
         if upserts := by_kind.get(UpsertRows):
             records.upsert(draft, records.merged(it.rows for it in upserts))
         if copies := by_kind.get(CopyRows):
-            values = [value for it in copies for row in it.rows for value in row]
+            values = list(chain.from_iterable(row for it in copies for row in it.rows))
             draft.writes.append(Insert(copies[0].table, values))
         return draft.head, report
 

@@ -13,12 +13,7 @@ def public(thing):
     return {name for name in dir(thing) if not name.startswith("_")}
 
 
-NO_CLOSE = pytest.mark.xfail(reason="AsyncWriter has no close()", strict=True)
-
-
-@pytest.mark.parametrize(
-    "name", ["Store", "View", "BlockState", "StateStore", pytest.param("Writer", marks=NO_CLOSE)]
-)
+@pytest.mark.parametrize("name", ["Store", "View", "BlockState", "StateStore", "Writer"])
 def test_an_async_twin_has_every_public_name_of_the_blocking_class(name):
     assert public(getattr(state_store, f"Async{name}")) >= public(getattr(state_store, name))
 
