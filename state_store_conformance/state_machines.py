@@ -217,14 +217,10 @@ class InAnyOrder(InOrder):
 
 def explore(machine: type[InOrder], stores: Stores) -> None:
     """Run a state machine. Its seed is fixed, and differs for each API and retention mode."""
-
-    def start() -> InOrder:
-        return machine(stores)
-
     variant = f"{machine.__name__} {stores.mode.name} {stores.asynchronous}"
     run: Any = run_state_machine_as_test
     run(
-        seed(crc32(variant.encode()))(start),
+        seed(crc32(variant.encode()))(lambda: machine(stores)),
         settings=settings(
             max_examples=stores.backend.examples,
             stateful_step_count=20,

@@ -2,7 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import wraps
+from inspect import signature
+from typing import Any
 
+from state_store_conformance.probe import StorageProbe
 from state_store_conformance.stores import (
     KEEP_ALL,
     REVERT_ONLY,
@@ -44,24 +48,38 @@ class Variant:
 REGISTERED: list[Variant] = []
 
 
-def case(function: Case) -> Case:
-    """Register a case for both APIs under all three retention modes."""
-    return _register(function, (False, True), (KEEP_ALL, WINDOW, REVERT_ONLY))
+@dataclass(frozen=True)
+class _Cases:
+    """Registers cases, each to run under these APIs (True is async) and retention modes."""
+
+    apis: tuple[bool, ...]
+    modes: tuple[RetentionMode, ...]
+
+    def __call__(self, *tables: type[Any], **options: Any) -> Callable[[Callable[..., None]], Case]:
+        """Return the decorator of a case, whose parameters are filled by name, as fixtures are.
+
+        `store` is a handle opened with `tables` and `options`, `probe` is a probe on that handle,
+        and `stores` opens more handles.
+        """
+
+        def register(function: Callable[..., None]) -> Case:
+            @wraps(function)
+            def run(stores: Stores) -> None:
+                wanted, probe = signature(function).parameters, StorageProbe()
+                given: dict[str, object] = {"stores": stores, "probe": probe}
+                if tables:
+                    probed = {"wrap": probe.attach} if "probe" in wanted else {}
+                    given["store"] = stores.open(*tables, **options, **probed)
+                function(*(given[name] for name in wanted))
+
+            REGISTERED.extend(Variant(run, api, mode) for api in self.apis for mode in self.modes)
+            return run
+
+        return register
 
 
-def case_keeping_all(function: Case) -> Case:
-    """Register a case for both APIs, without retention.
-
-    This suits cases that need old blocks, choose their own retention, or never leave the tip.
-    """
-    return _register(function, (False, True), (KEEP_ALL,))
-
-
-def heavy_case(function: Case) -> Case:
-    """Register a slow case for the blocking API alone, without retention."""
-    return _register(function, (False,), (KEEP_ALL,))
-
-
-def _register(function: Case, apis: tuple[bool, ...], modes: tuple[RetentionMode, ...]) -> Case:
-    REGISTERED.extend(Variant(function, api, mode) for api in apis for mode in modes)
-    return function
+case = _Cases((False, True), (KEEP_ALL, WINDOW, REVERT_ONLY))
+#: For cases that need old blocks, choose their own retention, or never leave the tip.
+case_keeping_all = _Cases((False, True), (KEEP_ALL,))
+#: For slow cases.
+heavy_case = _Cases((False,), (KEEP_ALL,))

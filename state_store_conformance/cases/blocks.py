@@ -15,6 +15,7 @@ from state_store import (
     ForkError,
     InvalidValueError,
     OversizedBlockWarning,
+    Store,
 )
 from state_store_conformance.checks import (
     amounts,
@@ -26,21 +27,12 @@ from state_store_conformance.checks import (
     versions,
 )
 from state_store_conformance.stores import Stores
-from state_store_conformance.tables import (
-    Account,
-    Counter,
-    block,
-    count_up,
-    hash_of,
-    put,
-    remove,
-)
+from state_store_conformance.tables import Account, Counter, block, count_up, hash_of, put, remove
 from state_store_conformance.variants import case, case_keeping_all
 
 
-@case
-def a_new_store_has_no_tip_rows_blocks_or_cursor(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def a_new_store_has_no_tip_rows_blocks_or_cursor(store: Store) -> None:
     assert store.tip() is None
     assert current(store) is None
     assert list(store.list_current(Account).rows) == []
@@ -48,9 +40,8 @@ def a_new_store_has_no_tip_rows_blocks_or_cursor(stores: Stores) -> None:
     assert store.read_cursor("sync") is None
 
 
-@case
-def a_block_its_rows_and_its_cursor_survive_reopening(stores: Stores) -> None:
-    store = stores.open(Account, Counter)
+@case(Account, Counter)
+def a_block_its_rows_and_its_cursor_survive_reopening(store: Store, stores: Stores) -> None:
     rows = [put("k", 5), Counter(name="k", amount=1)]
     store.apply_block(block(100), rows, cursor=Cursor("sync", "100"))
     store = stores.reopen(store, Account, Counter)
@@ -59,9 +50,8 @@ def a_block_its_rows_and_its_cursor_survive_reopening(stores: Stores) -> None:
     assert store.get_block(100) == block(100)
 
 
-@case
-def height_zero_is_a_block_like_any_other(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def height_zero_is_a_block_like_any_other(store: Store) -> None:
     count_up(store, [0])
     assert store.tip() == 0
     with refused(store, BlockOrderError):
@@ -72,24 +62,21 @@ def height_zero_is_a_block_like_any_other(stores: Stores) -> None:
     assert (store.tip(), current(store)) == (0, 0)
 
 
-@case
-def nothing_happens_between_sparse_blocks(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def nothing_happens_between_sparse_blocks(store: Store) -> None:
     store.apply_blocks([(Block(height), [put("k", height)]) for height in (10, 15, 2**40)])
     assert_timeline(store, {0: None, 9: None, 10: 10, 14: 10, 15: 15, 2**40 - 1: 15, 2**40: 2**40})
 
 
-@case
-def the_last_write_to_a_key_in_a_block_wins(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def the_last_write_to_a_key_in_a_block_wins(store: Store) -> None:
     store.apply_block(block(1), [put("k", 1), put("k", 3), put("k", 2)])
     assert current(store) == 2
     assert versions(store, "k", 1, 1) == [(2, 1, None)]
 
 
-@case
-def a_row_set_and_deleted_in_one_block_never_existed(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def a_row_set_and_deleted_in_one_block_never_existed(store: Store) -> None:
     store.apply_block(block(1), [put("k", 1), remove("k")])
     assert versions(store, "k", 1, 1) == []
     store.apply_block(block(2))
@@ -97,9 +84,8 @@ def a_row_set_and_deleted_in_one_block_never_existed(stores: Stores) -> None:
     assert_timeline(store, {0: None, 1: None, 2: None})
 
 
-@case
-def a_row_deleted_and_set_in_one_block_is_replaced(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def a_row_deleted_and_set_in_one_block_is_replaced(store: Store) -> None:
     store.apply_block(block(1), [put("k", 1)])
     store.apply_block(block(2), [remove("k"), put("k", 2)])
     assert_timeline(store, {1: 1, 2: 2})
@@ -107,7 +93,7 @@ def a_row_deleted_and_set_in_one_block_is_replaced(stores: Stores) -> None:
     assert current(store) == 1
 
 
-@case
+@case()
 def a_batch_gives_the_same_state_as_block_by_block(stores: Stores) -> None:
     writes: list[Any] = [put("k", 1), remove("k"), remove("k"), put("k", 4), put("k", 5)]
     updates = [(block(height), [write]) for height, write in enumerate(writes, 1)]
@@ -125,9 +111,8 @@ def a_batch_gives_the_same_state_as_block_by_block(stores: Stores) -> None:
             assert current(store) == expected[height]
 
 
-@case_keeping_all
-def empty_blocks_and_writes_that_change_nothing_are_recorded(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def empty_blocks_and_writes_that_change_nothing_are_recorded(store: Store) -> None:
     store.apply_block(block(1), [put("k", 1)])
     store.apply_block(block(2), [put("k", 1)])
     store.apply_block(block(3))
@@ -135,9 +120,8 @@ def empty_blocks_and_writes_that_change_nothing_are_recorded(stores: Stores) -> 
     assert versions(store) == [(1, 1, 2), (1, 2, None)]
 
 
-@case
-def a_block_at_or_below_the_tip_is_refused(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def a_block_at_or_below_the_tip_is_refused(store: Store) -> None:
     count_up(store, [5, 10])
     for height in 10, 7, 5:
         with refused(store, BlockOrderError):
@@ -146,9 +130,8 @@ def a_block_at_or_below_the_tip_is_refused(stores: Stores) -> None:
     assert current(store) == 11
 
 
-@case
-def no_block_is_applied_above_one_that_failed(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def no_block_is_applied_above_one_that_failed(store: Store) -> None:
     count_up(store, [100])
     with refused(store, InvalidValueError):
         store.apply_block(block(101), [put("fine", 1), put("k", "bad")])
@@ -160,9 +143,8 @@ def no_block_is_applied_above_one_that_failed(stores: Stores) -> None:
     assert current(store) == 102
 
 
-@case
-def a_revert_forgets_the_block_that_failed(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def a_revert_forgets_the_block_that_failed(store: Store) -> None:
     count_up(store, [99, 100])
     with pytest.raises(InvalidValueError):
         store.apply_block(block(101), [put("k", "bad")])
@@ -171,9 +153,8 @@ def a_revert_forgets_the_block_that_failed(stores: Stores) -> None:
     assert heights(store) == [99, 102]
 
 
-@case
-def a_parent_hash_must_match_the_block_recorded_just_below(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def a_parent_hash_must_match_the_block_recorded_just_below(store: Store) -> None:
     count_up(store, [1])
     with refused(store, ForkError):
         store.apply_block(Block(2, hash=hash_of(2), parent_hash=hash_of(1, 1)), [put("k", 2)])
@@ -183,18 +164,16 @@ def a_parent_hash_must_match_the_block_recorded_just_below(stores: Stores) -> No
     assert heights(store) == [1, 2, 9, 10]
 
 
-@case_keeping_all
-def a_parent_hash_is_checked_inside_a_batch_too(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def a_parent_hash_is_checked_inside_a_batch_too(store: Store) -> None:
     with pytest.raises(ForkError):
         store.apply_blocks([(block(1), []), (Block(2, parent_hash=hash_of(1, 1)), [put("k", 2)])])
     assert store.get_block(2) is None
     assert current(store) is None
 
 
-@case_keeping_all
-def time_never_runs_backwards(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def time_never_runs_backwards(store: Store, stores: Stores) -> None:
     store.apply_block(Block(1, timestamp=1000))
     store.apply_block(Block(2))
     store = stores.reopen(store, Account)
@@ -204,17 +183,15 @@ def time_never_runs_backwards(stores: Stores) -> None:
     assert store.tip() == 3
 
 
-@case_keeping_all
-def one_hash_cannot_be_at_two_heights(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def one_hash_cannot_be_at_two_heights(store: Store) -> None:
     count_up(store, [1, 2])
     with refused(store, ForkError):
         store.apply_block(Block(3, hash=hash_of(1)))
 
 
-@case_keeping_all
-def hex_hashes_are_lower_cased_and_others_keep_their_case(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def hex_hashes_are_lower_cased_and_others_keep_their_case(store: Store) -> None:
     given: list[Any] = [b"\xab\xcd", "0xABCE", "5eyKt4Us", "5EYkT4uS"]
     store.apply_blocks([(Block(height, hash=text), []) for height, text in enumerate(given)])
     stored = [found.hash for found in store.recent_blocks(4)][::-1]
@@ -223,18 +200,16 @@ def hex_hashes_are_lower_cased_and_others_keep_their_case(stores: Stores) -> Non
     assert [store.resolve_block_number(text) for text in asked] == [0, 1, 2, 3, None]
 
 
-@case_keeping_all
-def every_spelling_of_a_timestamp_reads_back_as_an_int(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def every_spelling_of_a_timestamp_reads_back_as_an_int(store: Store) -> None:
     in_india = datetime.fromtimestamp(5000, timezone(timedelta(hours=5, minutes=30)))
     given: list[Any] = [999, "1000", "0x1000", in_india, None]
     store.apply_blocks([(Block(height, timestamp=t), []) for height, t in enumerate(given)])
     assert [found.timestamp for found in store.recent_blocks(5)] == [None, 5000, 4096, 1000, 999]
 
 
-@case_keeping_all
-def a_malformed_block_is_refused(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def a_malformed_block_is_refused(store: Store) -> None:
     malformed: list[dict[str, Any]] = [
         {"number": -1},
         {"number": True},
@@ -248,18 +223,16 @@ def a_malformed_block_is_refused(stores: Stores) -> None:
             store.apply_block(Block(**fields))
 
 
-@case_keeping_all
-def a_mutation_that_is_no_row_of_a_declared_table_is_refused(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def a_mutation_that_is_no_row_of_a_declared_table_is_refused(store: Store) -> None:
     strangers: list[Any] = [Counter(name="k", amount=1), {"name": "k", "amount": 1}, None]
     for stranger in strangers:
         with refused(store, InvalidValueError):
             store.apply_block(block(1), [put("k", 1), stranger])
 
 
-@case
-def a_stream_of_blocks_shares_commits_and_never_splits_a_block(stores: Stores) -> None:
-    store = stores.open(Account, batch=BatchBounds(bytes=20_000))
+@case(Account, batch=BatchBounds(bytes=20_000))
+def a_stream_of_blocks_shares_commits_and_never_splits_a_block(store: Store) -> None:
     names = [f"{index:0100}" for index in range(10)]
 
     def updates() -> Iterator[Any]:
@@ -274,9 +247,8 @@ def a_stream_of_blocks_shares_commits_and_never_splits_a_block(stores: Stores) -
     assert store.read_cursor("sync") == "40"
 
 
-@case_keeping_all
-def a_bad_block_in_a_stream_leaves_only_whole_earlier_blocks(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def a_bad_block_in_a_stream_leaves_only_whole_earlier_blocks(store: Store) -> None:
     count_up(store, [1])
 
     def updates() -> Iterator[Any]:
@@ -292,17 +264,15 @@ def a_bad_block_in_a_stream_leaves_only_whole_earlier_blocks(stores: Stores) -> 
         store.apply_block(block(4))
 
 
-@case_keeping_all
-def a_block_that_arrives_in_two_pieces_is_refused(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def a_block_that_arrives_in_two_pieces_is_refused(store: Store) -> None:
     with pytest.raises(BlockOrderError):
         store.apply_blocks([(block(1), [put("a", 1)]), (block(1), [put("b", 1)])])
     assert current(store, "b") is None
 
 
-@case_keeping_all
-def a_block_over_the_batch_bound_goes_whole_with_a_warning(stores: Stores) -> None:
-    store = stores.open(Account, batch=BatchBounds(bytes=1000, rows_per_statement=7))
+@case_keeping_all(Account, batch=BatchBounds(bytes=1000, rows_per_statement=7))
+def a_block_over_the_batch_bound_goes_whole_with_a_warning(store: Store) -> None:
     with pytest.warns(OversizedBlockWarning):
         store.apply_blocks([(block(1), [put(f"{index:050}", 1) for index in range(100)])])
     assert store.at().count(Account) == 100

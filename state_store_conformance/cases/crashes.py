@@ -85,7 +85,7 @@ def _assert_all_or_nothing(stores: Stores, write: Callable[[Store], object]) -> 
     return setup
 
 
-@case
+@case()
 def a_block_that_dies_at_any_statement_leaves_nothing(stores: Stores) -> None:
     rows: list[Any] = [put("k", 5), remove("gone"), put("new", 5), transfer(0)]
     store = _assert_all_or_nothing(
@@ -95,13 +95,13 @@ def a_block_that_dies_at_any_statement_leaves_nothing(stores: Stores) -> None:
     assert (store.read_cursor("sync"), len(feed(store))) == ("5", 3)
 
 
-@case_keeping_all
+@case_keeping_all()
 def a_revert_that_dies_at_any_statement_leaves_nothing(stores: Stores) -> None:
     store = _assert_all_or_nothing(stores, lambda w: w.revert_to(3, cursor=Cursor("sync", "back")))
     assert (store.tip(), current(store), store.read_cursor("sync")) == (3, 3, "back")
 
 
-@case_keeping_all
+@case_keeping_all()
 def a_range_that_dies_at_any_statement_leaves_nothing(stores: Stores) -> None:
     store = _assert_all_or_nothing(
         stores, lambda w: w.write_range(4, 6, [(block(5), [put("k", 5)])])
@@ -109,7 +109,7 @@ def a_range_that_dies_at_any_statement_leaves_nothing(stores: Stores) -> None:
     assert (store.tip(), amounts(store.scan(Account))) == (6, [("gone", 3), ("k", 5)])
 
 
-@case_keeping_all
+@case_keeping_all()
 def a_migration_that_dies_at_any_statement_adds_no_table(stores: Stores) -> None:
     count_up(stores.open(Account), [1])
     probe = StorageProbe()
@@ -125,10 +125,8 @@ def a_migration_that_dies_at_any_statement_adds_no_table(stores: Stores) -> None
     assert set(stores.connect().entities) == {"account", "counter", "transfer"}
 
 
-@case_keeping_all
-def no_block_is_applied_above_one_whose_commit_failed(stores: Stores) -> None:
-    probe = StorageProbe()
-    store = stores.open(Account, wrap=probe.attach)
+@case_keeping_all(Account)
+def no_block_is_applied_above_one_whose_commit_failed(store: Store, probe: StorageProbe) -> None:
     probe.on_commit = _FailingWrite(0)
     with pytest.raises(BackendError):
         count_up(store, [1])
@@ -139,7 +137,7 @@ def no_block_is_applied_above_one_whose_commit_failed(stores: Stores) -> None:
     assert current(store) == 2
 
 
-@case_keeping_all
+@case_keeping_all()
 def a_prune_killed_half_way_leaves_no_read_of_partly_deleted_history(stores: Stores) -> None:
     probe = StorageProbe()
     store = stores.open(Account, retention=2, finality_depth=2, wrap=probe.attach)
@@ -164,7 +162,7 @@ def a_prune_killed_half_way_leaves_no_read_of_partly_deleted_history(stores: Sto
     pytest.fail("the prune never got to its end")
 
 
-@case_keeping_all
+@case_keeping_all()
 def a_read_is_right_or_refused_wherever_a_reorg_interrupts_it(stores: Stores) -> None:
     # The writer is blocking, because the hook that calls it may run on the event loop.
     with Stores(stores.backend, stores.mode, asynchronous=False) as blocking:
@@ -215,7 +213,7 @@ def _lose_one_reply(probe: StorageProbe, *, delivered: bool) -> None:
     probe.on_commit = lose
 
 
-@case_keeping_all
+@case_keeping_all()
 def a_commit_whose_reply_is_lost_takes_effect_once_and_is_reported_done(stores: Stores) -> None:
     probe = StorageProbe()
     store = stores.open(Account, wrap=probe.attach)
@@ -229,7 +227,7 @@ def a_commit_whose_reply_is_lost_takes_effect_once_and_is_reported_done(stores: 
     assert len(feed(store)) == 5
 
 
-@case_keeping_all
+@case_keeping_all()
 def a_lost_reply_that_cannot_be_looked_up_is_reported_as_unknown(stores: Stores) -> None:
     probe = StorageProbe()
     store = stores.open(Account, wrap=probe.attach)
@@ -255,7 +253,7 @@ def _write_until_killed(url: str, options: dict[str, Any]) -> None:
             store.apply_block(block(height), rows, cursor=Cursor("sync", str(height)))
 
 
-@heavy_case
+@heavy_case()
 def a_killed_writer_leaves_rows_cursor_coverage_and_feed_at_one_block(stores: Stores) -> None:
     store = stores.open(Account)
     if not store.capabilities.durable:

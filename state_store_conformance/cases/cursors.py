@@ -2,15 +2,14 @@
 
 import pytest
 
-from state_store import Cursor, StaleCursorError
+from state_store import Cursor, StaleCursorError, Store
 from state_store_conformance.stores import Stores
 from state_store_conformance.tables import Account, block, count_up
 from state_store_conformance.variants import case, case_keeping_all
 
 
-@case_keeping_all
-def cursors_are_written_replaced_and_cleared_by_key(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def cursors_are_written_replaced_and_cleared_by_key(store: Store) -> None:
     for key, value in ("a", "first"), ("A", ""), ("a", "x\0\u2028\U0001f600"):
         store.write_cursor(Cursor(key, value))
     assert (store.read_cursor("a"), store.read_cursor("A")) == ("x\0\u2028\U0001f600", "")
@@ -20,7 +19,7 @@ def cursors_are_written_replaced_and_cleared_by_key(stores: Stores) -> None:
     assert store.tip() is None
 
 
-@case
+@case()
 def a_cursor_above_a_revert_is_stale_until_it_is_written_again(stores: Stores) -> None:
     store = stores.open(Account)
     count_up(store, [5])
@@ -34,9 +33,8 @@ def a_cursor_above_a_revert_is_stale_until_it_is_written_again(stores: Stores) -
     assert store.read_cursor("sync") == "five"
 
 
-@case
-def a_stale_cursor_stays_stale_when_the_tip_passes_it_again(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def a_stale_cursor_stays_stale_when_the_tip_passes_it_again(store: Store) -> None:
     store.apply_block(block(10), cursor=Cursor("sync", "ten"))
     store.revert_to(5)
     store.apply_block(block(12, branch=1))
@@ -46,9 +44,8 @@ def a_stale_cursor_stays_stale_when_the_tip_passes_it_again(stores: Stores) -> N
     assert store.read_cursor("sync") is None
 
 
-@case
-def a_revert_moves_only_the_cursor_that_it_is_handed(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def a_revert_moves_only_the_cursor_that_it_is_handed(store: Store, stores: Stores) -> None:
     store.apply_block(block(5), cursor=Cursor("slow", "five"))
     store.apply_block(block(10), cursor=Cursor("sync", "ten"))
     store.revert_to(5, cursor=Cursor("sync", "back"))
@@ -59,9 +56,8 @@ def a_revert_moves_only_the_cursor_that_it_is_handed(stores: Stores) -> None:
         store.read_cursor("sync")
 
 
-@case
-def a_cursors_height_is_its_own_else_its_blocks_else_the_tip(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def a_cursors_height_is_its_own_else_its_blocks_else_the_tip(store: Store) -> None:
     store.apply_blocks([(block(4), [], Cursor("block", "4")), (block(6), [])])
     store.write_cursor(Cursor("tip", "6"))
     store.write_cursor(Cursor("own", "2", height=2))

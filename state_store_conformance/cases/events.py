@@ -6,7 +6,6 @@ import pytest
 
 from state_store import BlockNotCoveredError, Delete, InvalidValueError, Store
 from state_store_conformance.checks import current, refused
-from state_store_conformance.stores import Stores
 from state_store_conformance.tables import Account, Transfer, block, put, transfer
 from state_store_conformance.variants import case, case_keeping_all
 
@@ -15,9 +14,8 @@ def _listed(store: Store, *bounds: Any, **options: Any) -> list[tuple[int, int]]
     return [(at.number, row.position) for at, row in store.events(Transfer, *bounds, **options)]
 
 
-@case
-def events_come_with_their_block_in_order_of_height_then_id(stores: Stores) -> None:
-    store = stores.open(Transfer)
+@case(Transfer)
+def events_come_with_their_block_in_order_of_height_then_id(store: Store) -> None:
     store.apply_block(block(1), [transfer(10), transfer(9)])
     store.apply_blocks([(block(5), [transfer(9, amount=5)]), (block(7), [transfer(0)])])
     assert list(store.events(Transfer, 5, 5)) == [(block(5), transfer(9, amount=5))]
@@ -28,9 +26,8 @@ def events_come_with_their_block_in_order_of_height_then_id(stores: Stores) -> N
     assert store.get_current(Transfer, 9) == transfer(9, amount=5)
 
 
-@case_keeping_all
-def a_long_run_of_events_loses_none_in_either_direction(stores: Stores) -> None:
-    store = stores.open(Transfer)
+@case_keeping_all(Transfer)
+def a_long_run_of_events_loses_none_in_either_direction(store: Store) -> None:
     rows = [transfer(position, "ab"[position % 7 == 0]) for position in range(700)]
     store.apply_blocks([(block(height), rows) for height in (1, 2)])
     expected = [(height, position) for height in (1, 2) for position in range(700)]
@@ -39,9 +36,8 @@ def a_long_run_of_events_loses_none_in_either_direction(stores: Stores) -> None:
     assert _listed(store, where={"sender": "a"}, reverse=True) == from_a[::-1]
 
 
-@case_keeping_all
-def events_are_filtered_by_equality_on_indexed_fields_only(stores: Stores) -> None:
-    store = stores.open(Transfer)
+@case_keeping_all(Transfer)
+def events_are_filtered_by_equality_on_indexed_fields_only(store: Store) -> None:
     store.apply_block(block(1), [transfer(0, "a", "b"), transfer(1, "b", "a")])
     store.apply_block(block(2), [transfer(0, "a", "c"), transfer(1, "A", "b")])
     assert _listed(store, where={"sender": "a"}) == [(1, 0), (2, 0)]
@@ -53,9 +49,8 @@ def events_are_filtered_by_equality_on_indexed_fields_only(stores: Stores) -> No
             _listed(store, where=where)
 
 
-@case_keeping_all
-def an_event_is_never_written_twice_in_a_block_or_deleted(stores: Stores) -> None:
-    store = stores.open(Account, Transfer)
+@case_keeping_all(Account, Transfer)
+def an_event_is_never_written_twice_in_a_block_or_deleted(store: Store) -> None:
     table: Any = Transfer
     with refused(store, InvalidValueError):
         store.apply_block(block(1), [put("k", 1), transfer(0), transfer(0, amount=2)])
@@ -67,9 +62,8 @@ def an_event_is_never_written_twice_in_a_block_or_deleted(stores: Stores) -> Non
     assert _listed(store) == []
 
 
-@case
-def events_are_committed_and_reverted_with_state(stores: Stores) -> None:
-    store = stores.open(Account, Transfer)
+@case(Account, Transfer)
+def events_are_committed_and_reverted_with_state(store: Store) -> None:
     for height in 1, 2:
         with store.block(block(height)) as state:
             state.set(put("k", height))
@@ -79,17 +73,15 @@ def events_are_committed_and_reverted_with_state(stores: Stores) -> None:
     assert _listed(store, where={"sender": "a"}) == [(1, 0)]
 
 
-@case
-def retention_does_not_apply_to_events(stores: Stores) -> None:
-    store = stores.open(Transfer)
+@case(Transfer)
+def retention_does_not_apply_to_events(store: Store) -> None:
     store.apply_blocks([(block(height), [transfer(0)]) for height in (1, 2, 100)])
     assert store.prune().versions_deleted == 0
     assert _listed(store, 1, 2) == [(1, 0), (2, 0)]
 
 
-@case
-def ranges_of_events_come_in_any_order_and_replace_what_was_there(stores: Stores) -> None:
-    store = stores.open(Transfer)
+@case(Transfer)
+def ranges_of_events_come_in_any_order_and_replace_what_was_there(store: Store) -> None:
     store.write_range(5, 9, [(block(5), [transfer(0, amount=5), transfer(1)])])
     store.write_range(0, 4, [(block(2), [transfer(0, amount=2)])])
     assert store.get_current(Transfer, 0) == transfer(0, amount=5)
@@ -98,9 +90,8 @@ def ranges_of_events_come_in_any_order_and_replace_what_was_there(stores: Stores
     assert store.get_current(Transfer, 0) == transfer(0, amount=2)
 
 
-@case_keeping_all
-def events_of_heights_that_were_not_processed_are_refused(stores: Stores) -> None:
-    store = stores.open(Transfer)
+@case_keeping_all(Transfer)
+def events_of_heights_that_were_not_processed_are_refused(store: Store) -> None:
     store.write_range(0, 4, [(block(2), [transfer(0)])])
     store.write_range(8, 9, [(block(8), [transfer(0)])])
     assert _listed(store, 0, 4) == [(2, 0)]

@@ -15,7 +15,6 @@ from state_store import (
 )
 from state_store_conformance.checks import covered, current, refused
 from state_store_conformance.probe import StorageProbe
-from state_store_conformance.stores import Stores
 from state_store_conformance.tables import Account, block, count_up, credit, hash_of, put
 from state_store_conformance.variants import case_keeping_all
 
@@ -35,9 +34,8 @@ def _fail(*_: object) -> Any:
     raise BackendError("the database is away")
 
 
-@case_keeping_all
-def no_block_passes_a_write_block_that_failed_above_the_tip(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def no_block_passes_a_write_block_that_failed_above_the_tip(store: Store) -> None:
     count_up(store, [1])
     with pytest.raises(InvalidValueError):
         store.write_block(block(2), [put("k", "bad")])
@@ -47,9 +45,8 @@ def no_block_passes_a_write_block_that_failed_above_the_tip(stores: Stores) -> N
     assert covered(store) == ([(0, 3)], [], 3)
 
 
-@case_keeping_all
-def no_block_passes_any_part_of_a_range_that_failed_above_the_tip(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def no_block_passes_any_part_of_a_range_that_failed_above_the_tip(store: Store) -> None:
     count_up(store, [5])
 
     def cut_short() -> Iterator[Any]:
@@ -65,9 +62,8 @@ def no_block_passes_any_part_of_a_range_that_failed_above_the_tip(stores: Stores
     assert covered(store) == ([(0, 21)], [], 21)
 
 
-@case_keeping_all
-def a_rewrite_that_fails_below_the_tip_holds_nothing_back(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def a_rewrite_that_fails_below_the_tip_holds_nothing_back(store: Store) -> None:
     count_up(store, [1, 5])
     with pytest.raises(InvalidValueError):
         store.write_block(block(3), [put("k", "bad")])
@@ -75,10 +71,8 @@ def a_rewrite_that_fails_below_the_tip_holds_nothing_back(stores: Stores) -> Non
     assert current(store) == 9
 
 
-@case_keeping_all
-def no_block_follows_a_revert_that_failed(stores: Stores) -> None:
-    probe = StorageProbe()
-    store = stores.open(Account, wrap=probe.attach)
+@case_keeping_all(Account)
+def no_block_follows_a_revert_that_failed(store: Store, probe: StorageProbe) -> None:
     count_up(store, [1])
     ways: list[tuple[Any, type[Exception]]] = [
         (lambda: store.revert_to(1), BackendError),
@@ -101,9 +95,8 @@ def no_block_follows_a_revert_that_failed(stores: Stores) -> None:
     assert current(store) == 1
 
 
-@case_keeping_all
-def a_revert_that_was_only_asked_about_holds_nothing_back(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def a_revert_that_was_only_asked_about_holds_nothing_back(store: Store) -> None:
     count_up(store, [1])
     with pytest.raises(NoSuchBlockError):
         store.revert_to("0xdead", dry_run=True)
@@ -113,10 +106,8 @@ def a_revert_that_was_only_asked_about_holds_nothing_back(stores: Stores) -> Non
     assert current(store) == 2
 
 
-@case_keeping_all
-def a_bad_value_is_refused_with_its_block_and_its_key(stores: Stores) -> None:
-    store = stores.open(Account)
-
+@case_keeping_all(Account)
+def a_bad_value_is_refused_with_its_block_and_its_key(store: Store) -> None:
     def handler(state: Any, amount: Any) -> None:
         state.set(put("first", 1))
         state.set(put("ann", amount))

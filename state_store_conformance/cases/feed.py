@@ -7,7 +7,7 @@ from itertools import islice
 
 import pytest
 
-from state_store import Committed, Cursor, FeedNotRetainedError, Reverted
+from state_store import Committed, Cursor, FeedNotRetainedError, Reverted, Store
 from state_store_conformance.checks import amount_of, feed
 from state_store_conformance.stores import Stores
 from state_store_conformance.tables import (
@@ -30,9 +30,8 @@ def _told(items: Iterable[Committed | Reverted]) -> list[object]:
     ]
 
 
-@case
-def the_feed_tells_of_commits_and_reverts_in_order(stores: Stores) -> None:
-    store = stores.open(Transfer, Account)
+@case(Transfer, Account)
+def the_feed_tells_of_commits_and_reverts_in_order(store: Store, stores: Stores) -> None:
     store.apply_block(block(5), [transfer(0), put("k", 5)])
     count_up(store, [7, 9])
     store.revert_to(7)
@@ -51,9 +50,8 @@ def the_feed_tells_of_commits_and_reverts_in_order(stores: Stores) -> None:
     assert positions[0] > 0
 
 
-@case_keeping_all
-def the_feed_is_silent_about_writes_outside_the_chain(stores: Stores) -> None:
-    store = stores.open(Account, Label)
+@case_keeping_all(Account, Label)
+def the_feed_is_silent_about_writes_outside_the_chain(store: Store) -> None:
     count_up(store, [1])
     store.write_cursor(Cursor("sync", "1"))
     store.upsert_rows([Label(name="a", text="a")])
@@ -62,24 +60,22 @@ def the_feed_is_silent_about_writes_outside_the_chain(stores: Stores) -> None:
     assert _told(feed(store)) == [(1, 1, ("account",))]
 
 
-@case_keeping_all
-def a_filter_hides_other_tables_commits_but_no_revert(stores: Stores) -> None:
-    store = stores.open(Account, Counter)
+@case_keeping_all(Account, Counter)
+def a_filter_hides_other_tables_commits_but_no_revert(store: Store) -> None:
     store.apply_block(block(1), [Counter(name="k", amount=1)])
     count_up(store, [2])
     store.revert_to(1)
     assert _told(store.subscribe([Counter], after=0, timeout=0)) == [(1, 1, ("counter",)), 1]
 
 
-@case_keeping_all
-def a_rewrite_that_only_removes_rows_names_their_table(stores: Stores) -> None:
-    store = stores.open(Account, Counter)
+@case_keeping_all(Account, Counter)
+def a_rewrite_that_only_removes_rows_names_their_table(store: Store) -> None:
     count_up(store, [1, 2])
     store.write_range(2, 2, [])
     assert _told(feed(store))[-1] == (2, 2, ("account",))
 
 
-@case
+@case()
 def a_subscriber_resumes_after_any_position_with_nothing_missed(stores: Stores) -> None:
     store = stores.open(Account)
     count_up(store, [1])
@@ -92,9 +88,8 @@ def a_subscriber_resumes_after_any_position_with_nothing_missed(stores: Stores) 
         assert feed(store, after=item.position) == items[index + 1 :]
 
 
-@case_keeping_all
-def a_subscription_starts_now_and_ends_when_idle(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def a_subscription_starts_now_and_ends_when_idle(store: Store, stores: Stores) -> None:
     count_up(store, [1])
     assert list(store.subscribe(timeout=0.01)) == []
     listener = stores.open(Account)
@@ -108,7 +103,7 @@ def a_subscription_starts_now_and_ends_when_idle(stores: Stores) -> None:
     assert heard.result() in feed(store)[1:]
 
 
-@case_keeping_all
+@case_keeping_all()
 def a_block_can_be_read_as_soon_as_the_feed_tells_of_it(stores: Stores) -> None:
     store, listener = stores.open(Account), stores.open(Account)
 
@@ -126,9 +121,8 @@ def a_block_can_be_read_as_soon_as_the_feed_tells_of_it(stores: Stores) -> None:
     assert heard.result() == list(range(15))
 
 
-@case_keeping_all
-def a_prune_drops_the_items_below_the_floor_and_resuming_there_is_refused(stores: Stores) -> None:
-    store = stores.open(Account, retention=5, finality_depth=5)
+@case_keeping_all(Account, retention=5, finality_depth=5)
+def a_prune_drops_the_items_below_the_floor_and_resuming_there_is_refused(store: Store) -> None:
     for batch in [1], [2], [3, 17], [20]:
         count_up(store, batch)
     items = feed(store)
@@ -139,7 +133,7 @@ def a_prune_drops_the_items_below_the_floor_and_resuming_there_is_refused(stores
     assert feed(store, after=items[1].position) == items[2:]
 
 
-@case_keeping_all
+@case_keeping_all()
 def a_prune_keeps_the_items_above_the_lowest_floor(stores: Stores) -> None:
     stores.open(Counter).write_range(0, 1, [])
     store = stores.open(Account, Counter, retention=5, finality_depth=5)

@@ -14,26 +14,12 @@ from state_store import (
     ForkError,
     InvalidValueError,
     Revert,
+    Store,
     WriterConflictError,
 )
-from state_store_conformance.checks import (
-    amounts,
-    assert_timeline,
-    current,
-    feed,
-    heights,
-    refused,
-)
+from state_store_conformance.checks import amounts, assert_timeline, current, feed, heights, refused
 from state_store_conformance.stores import Stores
-from state_store_conformance.tables import (
-    Account,
-    Allowance,
-    block,
-    count_up,
-    credit,
-    hash_of,
-    put,
-)
+from state_store_conformance.tables import Account, Allowance, block, count_up, credit, hash_of, put
 from state_store_conformance.variants import case, case_keeping_all
 
 
@@ -41,9 +27,8 @@ class CrashError(Exception):
     """Raised by a handler or a stream."""
 
 
-@case
-def a_block_context_commits_on_a_clean_exit_and_not_before(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def a_block_context_commits_on_a_clean_exit_and_not_before(store: Store, stores: Stores) -> None:
     reader = stores.open(Account)
     with store.block(block(1)) as state:
         assert state.block == block(1)
@@ -53,9 +38,8 @@ def a_block_context_commits_on_a_clean_exit_and_not_before(stores: Stores) -> No
     assert (reader.tip(), current(reader), reader.read_cursor("sync")) == (1, 1, "1")
 
 
-@case
-def a_block_context_that_raises_writes_nothing_and_cannot_be_skipped(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def a_block_context_that_raises_writes_nothing_and_cannot_be_skipped(store: Store) -> None:
     count_up(store, [1])
     with pytest.raises(CrashError), store.block(block(2)) as state:
         state.set(put("k", 2))
@@ -67,9 +51,8 @@ def a_block_context_that_raises_writes_nothing_and_cannot_be_skipped(stores: Sto
     assert current(store) == 11
 
 
-@case
-def a_handler_reads_its_own_writes(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def a_handler_reads_its_own_writes(store: Store) -> None:
     store.apply_block(block(1), [put("a", 1), put("b", 1)])
     with store.block(block(2)) as state:
         state.delete(Account, "a")
@@ -80,9 +63,8 @@ def a_handler_reads_its_own_writes(stores: Stores) -> None:
     assert amounts(store.scan(Account)) == [("b", 2), ("c", 3)]
 
 
-@case
-def a_handlers_page_is_full_after_it_deletes_a_row(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def a_handlers_page_is_full_after_it_deletes_a_row(store: Store) -> None:
     store.apply_block(block(1), [put(name, 1) for name in "abc"])
     with store.block(block(2)) as state:
         state.delete(Account, "a")
@@ -90,9 +72,8 @@ def a_handlers_page_is_full_after_it_deletes_a_row(stores: Stores) -> None:
         assert (amounts(page.rows), page.next) == ([("b", 1), ("c", 1)], None)
 
 
-@case_keeping_all
-def a_handlers_listing_merges_stored_and_uncommitted_rows(stores: Stores) -> None:
-    store = stores.open(Allowance)
+@case_keeping_all(Allowance)
+def a_handlers_listing_merges_stored_and_uncommitted_rows(store: Store) -> None:
     store.apply_block(block(1), [Allowance(owner="a", slot=slot, amount=0) for slot in (1, 3, 5)])
     pages: list[object] = []
 
@@ -108,9 +89,8 @@ def a_handlers_listing_merges_stored_and_uncommitted_rows(stores: Stores) -> Non
     assert pages == [([2, 5], None), ([5, 2, 1], None), ([2, 5], ("a", 5)), ([10, 5, 2], ("a", 2))]
 
 
-@case_keeping_all
-def an_update_needs_a_row_a_field_and_a_valid_value(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def an_update_needs_a_row_a_field_and_a_valid_value(store: Store) -> None:
     count_up(store, [1])
     updates: list[tuple[str, dict[str, Any]]] = [
         ("absent", {"amount": 1}),
@@ -122,17 +102,15 @@ def an_update_needs_a_row_a_field_and_a_valid_value(stores: Stores) -> None:
             state.update(Account, key, **fields)
 
 
-@case
-def process_shares_commits_and_each_block_sees_the_ones_before(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def process_shares_commits_and_each_block_sees_the_ones_before(store: Store) -> None:
     store.process([(block(height), 1) for height in range(1, 31)], credit)
     assert_timeline(store, {1: 1, 25: 25, 30: 30})
     assert len(feed(store)) < 30
 
 
-@case
-def a_revert_in_the_stream_undoes_committed_and_uncommitted_blocks(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def a_revert_in_the_stream_undoes_committed_and_uncommitted_blocks(store: Store) -> None:
     store.process([(block(1), 1), (block(2), 10)], credit)
     stream: list[Any] = [
         (block(3), 100),
@@ -147,10 +125,8 @@ def a_revert_in_the_stream_undoes_committed_and_uncommitted_blocks(stores: Store
     assert (heights(store), store.read_cursor("sync")) == ([1, 2, 4], "2")
 
 
-@case
-def a_failing_handler_keeps_every_earlier_block_and_none_of_its_own(stores: Stores) -> None:
-    store = stores.open(Account)
-
+@case(Account)
+def a_failing_handler_keeps_every_earlier_block_and_none_of_its_own(store: Store) -> None:
     def handler(state: BlockState, amount: int) -> None:
         credit(state, amount)
         state.set_cursor(Cursor("sync", str(state.block.number)))
@@ -165,10 +141,8 @@ def a_failing_handler_keeps_every_earlier_block_and_none_of_its_own(stores: Stor
     assert (store.tip(), current(store)) == (5, 5)
 
 
-@case
-def a_failing_stream_keeps_every_block_that_it_gave(stores: Stores) -> None:
-    store = stores.open(Account)
-
+@case(Account)
+def a_failing_stream_keeps_every_block_that_it_gave(store: Store) -> None:
     def stream() -> Iterator[Any]:
         yield from [(block(1), 1), (block(2), 1)]
         raise CrashError
@@ -178,9 +152,8 @@ def a_failing_stream_keeps_every_block_that_it_gave(stores: Stores) -> None:
     assert (store.tip(), current(store)) == (2, 2)
 
 
-@case_keeping_all
-def a_finished_block_is_committed_while_the_stream_waits(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def a_finished_block_is_committed_while_the_stream_waits(store: Store, stores: Stores) -> None:
     reader = stores.open(Account)
     seen = []
 
@@ -195,10 +168,8 @@ def a_finished_block_is_committed_while_the_stream_waits(stores: Stores) -> None
     assert seen == [2]
 
 
-@case_keeping_all
-def the_stream_may_call_the_store(stores: Stores) -> None:
-    store = stores.open(Account)
-
+@case_keeping_all(Account)
+def the_stream_may_call_the_store(store: Store) -> None:
     def stream() -> Iterator[Any]:
         yield from [(block(1), 1), (block(2), 10)]
         store.write_cursor(Cursor("other", "x", height=0))
@@ -210,9 +181,8 @@ def the_stream_may_call_the_store(stores: Stores) -> None:
     assert (current(store), store.read_cursor("other")) == (101, "x")
 
 
-@case
-def a_restart_skips_the_blocks_that_are_already_in(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def a_restart_skips_the_blocks_that_are_already_in(store: Store, stores: Stores) -> None:
     stream = [(block(height), height) for height in (1, 10, 100, 1000)]
     store.process(stream[:3], credit)
     store = stores.reopen(store, Account)
@@ -226,9 +196,8 @@ def a_restart_skips_the_blocks_that_are_already_in(stores: Stores) -> None:
     assert (handled, current(store)) == ([1000], 1111)
 
 
-@case
-def a_restart_on_another_chain_is_a_fork(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def a_restart_on_another_chain_is_a_fork(store: Store, stores: Stores) -> None:
     store.process([(block(100), 1), (block(500), 1)], credit)
     store = stores.reopen(store, Account)
     for stranger in block(350), block(500, branch=1):
@@ -236,17 +205,15 @@ def a_restart_on_another_chain_is_a_fork(stores: Stores) -> None:
             store.process([(block(100), 1), (stranger, 1), (block(600), 1)], credit)
 
 
-@case
-def the_second_piece_of_a_block_is_refused_and_not_skipped(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def the_second_piece_of_a_block_is_refused_and_not_skipped(store: Store) -> None:
     with pytest.raises(BlockOrderError):
         store.process([(block(1), 1), (block(2), 10), (block(2), 100), (block(3), 1000)], credit)
     assert (store.tip(), current(store)) == (2, 11)
 
 
-@case_keeping_all
-def a_block_that_read_a_table_since_rewritten_is_refused(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def a_block_that_read_a_table_since_rewritten_is_refused(store: Store, stores: Stores) -> None:
     count_up(store, [1])
     other = stores.open(Account)
 
@@ -259,9 +226,8 @@ def a_block_that_read_a_table_since_rewritten_is_refused(stores: Stores) -> None
     assert (other.tip(), current(other)) == (1, 50)
 
 
-@case_keeping_all
-def a_handler_never_reads_a_cached_row_that_was_overwritten(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def a_handler_never_reads_a_cached_row_that_was_overwritten(store: Store, stores: Stores) -> None:
     store.process([(block(1), 1)], credit)
     store.apply_block(block(2), [put("k", 20)])
     store.process([(block(3), 1)], credit)
@@ -271,7 +237,7 @@ def a_handler_never_reads_a_cached_row_that_was_overwritten(stores: Stores) -> N
     assert current(store) == 301
 
 
-@case_keeping_all
+@case_keeping_all()
 def a_store_works_in_a_thread_that_already_runs_an_event_loop(stores: Stores) -> None:
     async def notebook_cell() -> int | None:
         store = stores.open(Account)

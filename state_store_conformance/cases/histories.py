@@ -5,11 +5,11 @@ from state_store_conformance.stores import Stores
 from state_store_conformance.variants import case
 
 
-@case
+@case()
 def blocks_reverts_prunes_and_restarts_agree_with_the_model(stores: Stores) -> None:
     explore(InOrder, stores)
 
 
-@case
+@case()
 def written_rewritten_and_shuffled_ranges_agree_with_the_model(stores: Stores) -> None:
     explore(InAnyOrder, stores)

@@ -2,16 +2,15 @@
 
 import pytest
 
-from state_store import BlockOrderError, Cursor, InvalidValueError
+from state_store import BlockOrderError, Cursor, InvalidValueError, Store
 from state_store_conformance.checks import current, versions
 from state_store_conformance.stores import Stores
 from state_store_conformance.tables import Account, Label, Price, block, put, time_of
 from state_store_conformance.variants import case_keeping_all
 
 
-@case_keeping_all
-def every_kind_of_queued_write_lands_in_order_before_the_queue_closes(stores: Stores) -> None:
-    store = stores.open(Account, Label, Price)
+@case_keeping_all(Account, Label, Price)
+def every_kind_of_queued_write_lands_in_order_before_the_queue_closes(store: Store) -> None:
     with store.writer() as writer:
         results = [writer.apply_block(block(height), [put("k", height)]) for height in (1, 2, 3)]
         results += [
@@ -28,7 +27,7 @@ def every_kind_of_queued_write_lands_in_order_before_the_queue_closes(stores: St
     assert [row.value for row in store.series(Price, "eth", time_of(0), time_of(1))] == [1.5]
 
 
-@case_keeping_all
+@case_keeping_all()
 def a_block_that_the_queue_refuses_bars_later_ones_until_it_is_given_again(stores: Stores) -> None:
     store = stores.open(Account)
     with store.writer() as writer:

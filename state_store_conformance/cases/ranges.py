@@ -13,6 +13,7 @@ from state_store import (
     ForkError,
     InvalidValueError,
     StateStoreError,
+    Store,
 )
 from state_store_conformance.checks import (
     amount_of,
@@ -44,7 +45,7 @@ def _tally(state: BlockState, amount: int) -> None:
     state.set(Counter(name="k", amount=amount + (row.amount if row else 0)))
 
 
-@case_keeping_all
+@case_keeping_all()
 def ranges_in_any_order_give_the_history_of_ascending_order(stores: Stores) -> None:
     ranges: list[Any] = [
         (0, 3, [(block(1), [put("k", 1), put("j", 1)]), (block(3), [put("k", 3)])]),
@@ -60,9 +61,8 @@ def ranges_in_any_order_give_the_history_of_ascending_order(stores: Stores) -> N
         assert amounts(store.list_current(Account).rows) == [("j", 9), ("k", 7)]
 
 
-@case
-def a_backfilled_row_ends_at_a_later_delete_that_found_nothing(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def a_backfilled_row_ends_at_a_later_delete_that_found_nothing(store: Store) -> None:
     store.apply_block(block(10), [put("k", 10)])
     store.apply_blocks([(block(20), [remove("k")]), (block(40), [remove("k")])])
     store.write_block(block(30), [put("k", 30)])
@@ -72,18 +72,16 @@ def a_backfilled_row_ends_at_a_later_delete_that_found_nothing(stores: Stores) -
     assert current(store) == 30
 
 
-@case
-def a_backfilled_row_ends_at_a_later_write_that_changed_nothing(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def a_backfilled_row_ends_at_a_later_write_that_changed_nothing(store: Store) -> None:
     store.apply_blocks([(block(10), [put("k", 1)]), (block(30), [put("k", 1)])])
     store.write_block(block(20), [put("k", 2)])
     assert_timeline(store, {10: 1, 19: 1, 20: 2, 29: 2, 30: 1})
     assert current(store) == 1
 
 
-@case
-def a_range_replaces_everything_that_its_heights_held(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def a_range_replaces_everything_that_its_heights_held(store: Store) -> None:
     store.apply_block(block(1), [put("k", 1), put("deleted", 1)])
     store.apply_block(block(2), [put("k", 2), remove("deleted"), put("created", 2)])
     count_up(store, [4])
@@ -94,9 +92,8 @@ def a_range_replaces_everything_that_its_heights_held(stores: Stores) -> None:
     assert (store.tip(), heights(store)) == (5, [1, 2, 3, 4, 5])
 
 
-@case_keeping_all
-def a_range_touches_only_the_tables_that_it_names(stores: Stores) -> None:
-    store = stores.open(Account, Counter)
+@case_keeping_all(Account, Counter)
+def a_range_touches_only_the_tables_that_it_names(store: Store) -> None:
     store.apply_block(block(1), [put("k", 1), Counter(name="k", amount=1)])
     store.write_range(1, 5, [], entities=[Counter])
     assert (current(store), store.get_current(Counter, "k")) == (1, None)
@@ -106,9 +103,8 @@ def a_range_touches_only_the_tables_that_it_names(stores: Stores) -> None:
         store.write_block(block(2), [put("k", 2)], entities=[Counter])
 
 
-@case_keeping_all
-def a_malformed_range_is_refused_whole(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def a_malformed_range_is_refused_whole(store: Store) -> None:
     count_up(store, [1, 2, 3])
     malformed: list[Any] = [
         (3, 2, []),
@@ -123,9 +119,8 @@ def a_malformed_range_is_refused_whole(stores: Stores) -> None:
             store.write_range(first, last, updates)
 
 
-@case_keeping_all
-def a_rewrite_must_start_above_the_floor(stores: Stores) -> None:
-    store = stores.open(Account, retention=10, finality_depth=10)
+@case_keeping_all(Account, retention=10, finality_depth=10)
+def a_rewrite_must_start_above_the_floor(store: Store, stores: Stores) -> None:
     count_up(store, [1, 50, 60])
     assert store.prune().floor == 50
     for handle in store, stores.open(Account):
@@ -135,9 +130,8 @@ def a_rewrite_must_start_above_the_floor(stores: Stores) -> None:
     assert current(store) == 50
 
 
-@case_keeping_all
-def block_records_stay_and_gain_the_fields_that_they_lacked(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def block_records_stay_and_gain_the_fields_that_they_lacked(store: Store) -> None:
     store.apply_blocks([(Block(1, hash=hash_of(1)), [put("k", 1)]), (Block(5), [])])
     store.write_block(Block(1, timestamp=block(1).timestamp), [put("k", 10)])
     store.record_blocks([block(3), block(5)])
@@ -148,17 +142,15 @@ def block_records_stay_and_gain_the_fields_that_they_lacked(stores: Stores) -> N
         store.record_blocks([block(6)])
 
 
-@case_keeping_all
-def recording_a_block_covers_nothing(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def recording_a_block_covers_nothing(store: Store) -> None:
     store.write_range(5, 6, [])
     store.record_blocks([block(2)])
     assert (heights(store), covered(store)) == ([2], ([(5, 6)], [(0, 4)], None))
 
 
-@case_keeping_all
-def a_block_record_must_agree_with_itself_and_its_neighbours(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def a_block_record_must_agree_with_itself_and_its_neighbours(store: Store) -> None:
     count_up(store, [2])
     store.apply_block(Block(6, hash_of(6), block(6).timestamp, parent_hash=hash_of(5)))
     contradictions = [
@@ -177,7 +169,7 @@ def a_block_record_must_agree_with_itself_and_its_neighbours(stores: Stores) -> 
             store.record_blocks([contradiction])
 
 
-@case
+@case()
 def a_range_fetched_before_another_handles_revert_is_refused_once(stores: Stores) -> None:
     follower = stores.open(Account)
     count_up(follower, [80, 110])
@@ -190,7 +182,7 @@ def a_range_fetched_before_another_handles_revert_is_refused_once(stores: Stores
     assert (follower.tip(), current(follower)) == (110, -100)
 
 
-@case
+@case()
 def a_late_table_is_unreadable_in_handlers_until_it_is_backfilled(stores: Stores) -> None:
     stream = [(block(height), 1) for height in (10, 500, 999, 1000)]
     first = stores.open(Account)
@@ -206,7 +198,7 @@ def a_late_table_is_unreadable_in_handlers_until_it_is_backfilled(stores: Stores
     assert (amount_of(store.get_as_of(Counter, "k", 1001)), current(store)) == (5, 4)
 
 
-@case
+@case()
 def a_backfill_resumes_at_the_consensus_height_and_ends_at_the_tip(stores: Stores) -> None:
     count_up(stores.open(Account), [2, 4, 6, 8])
     store = stores.open(Account, Counter)
@@ -224,7 +216,7 @@ def a_backfill_resumes_at_the_consensus_height_and_ends_at_the_tip(stores: Store
     assert amount_of(store.get_as_of(Counter, "k", 8)) == 20
 
 
-@case_keeping_all
+@case_keeping_all()
 def a_backfill_reads_other_tables_as_of_each_block_and_cannot_write_them(stores: Stores) -> None:
     count_up(stores.open(Account), [1, 2, 3, 4])
     store = stores.open(Account, Counter)
@@ -240,7 +232,7 @@ def a_backfill_reads_other_tables_as_of_each_block_and_cannot_write_them(stores:
         store.process([(block(4), 1)], credit, entities=[Counter])
 
 
-@case_keeping_all
+@case_keeping_all()
 def a_backfill_does_not_read_its_own_tables_future(stores: Stores) -> None:
     count_up(stores.open(Account), [1, 2])
     store = stores.open(Account, Counter)
@@ -249,7 +241,7 @@ def a_backfill_does_not_read_its_own_tables_future(stores: Stores) -> None:
     assert [amount_of(store.get_as_of(Counter, "k", height)) for height in (1, 2, 3)] == [1, 2, 100]
 
 
-@case
+@case()
 def a_backfill_and_a_follower_do_not_stop_each_other(stores: Stores) -> None:
     follower = stores.open(Account)
     count_up(follower, [1, 2, 3])

@@ -4,18 +4,9 @@ from typing import Any
 
 import pytest
 
-from state_store import BlockNotCoveredError, Delete, Entity, Indexed, InvalidValueError, Key
+from state_store import BlockNotCoveredError, Delete, Entity, Indexed, InvalidValueError, Key, Store
 from state_store_conformance.checks import amounts, assert_reads_refused, retains, versions
-from state_store_conformance.stores import Stores
-from state_store_conformance.tables import (
-    Account,
-    Allowance,
-    Counter,
-    block,
-    count_up,
-    put,
-    remove,
-)
+from state_store_conformance.tables import Account, Allowance, Counter, block, count_up, put, remove
 from state_store_conformance.variants import case, case_keeping_all
 
 
@@ -24,9 +15,8 @@ class Claim(Entity):
     status: Indexed[str]
 
 
-@case
-def get_many_answers_in_the_order_of_its_keys(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def get_many_answers_in_the_order_of_its_keys(store: Store) -> None:
     store.apply_block(block(1), [put("a", 1), put("b", 1)])
     store.apply_block(block(2), [put("b", 2), remove("a"), put("c", 2)])
     keys = ["c", "a", "b", "c"]
@@ -36,9 +26,8 @@ def get_many_answers_in_the_order_of_its_keys(stores: Stores) -> None:
         assert store.get_many(Account, keys, 1) == [None, put("a", 1), put("b", 1), None]
 
 
-@case
-def a_listing_stops_at_its_limit_and_says_where_to_go_on(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def a_listing_stops_at_its_limit_and_says_where_to_go_on(store: Store) -> None:
     store.apply_block(block(1), [put(name, 1) for name in "dbac"])
     for reverse, first, second in (False, "ab", "cd"), (True, "dc", "ba"):
         page = store.list_current(Account, limit=2, reverse=reverse)
@@ -47,17 +36,15 @@ def a_listing_stops_at_its_limit_and_says_where_to_go_on(stores: Stores) -> None
         assert ([row.name for row in page.rows], page.next) == (list(second), None)
 
 
-@case_keeping_all
-def a_page_holds_a_hundred_rows_unless_told_otherwise(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def a_page_holds_a_hundred_rows_unless_told_otherwise(store: Store) -> None:
     store.apply_block(block(1), [put(f"{index:03}", index) for index in range(101)])
     for page in store.list_current(Account), store.list_as_of(Account, 1):
         assert (len(page.rows), page.next) == (100, "099")
 
 
-@case
-def pages_skip_rows_that_are_deleted_or_not_yet_born(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def pages_skip_rows_that_are_deleted_or_not_yet_born(store: Store) -> None:
     store.apply_block(block(1), [put(name, 1) for name in "acegi"])
     store.apply_block(block(2), [remove("a"), remove("c"), put("e", 2), remove("i")])
     store.apply_block(block(3), [put("b", 3), put("f", 3), put("z", 3)])
@@ -71,9 +58,8 @@ def pages_skip_rows_that_are_deleted_or_not_yet_born(stores: Stores) -> None:
             assert after is None
 
 
-@case
-def a_prefix_selects_whole_leading_id_columns(stores: Stores) -> None:
-    store = stores.open(Allowance)
+@case(Allowance)
+def a_prefix_selects_whole_leading_id_columns(store: Store) -> None:
     keys = [("", 0), ("a", -1), ("a", 2), ("a", 10), ("a\0", 0), ("ab", 0), ("b", 0)]
     store.apply_block(block(1), [Allowance(owner=o, slot=s, amount=1) for o, s in keys[::-1]])
 
@@ -94,9 +80,8 @@ def a_prefix_selects_whole_leading_id_columns(stores: Stores) -> None:
     assert store.list_current(Allowance, ("a",), limit=2).next == ("a", 2)
 
 
-@case_keeping_all
-def a_key_of_several_columns_is_a_tuple(stores: Stores) -> None:
-    store = stores.open(Allowance)
+@case_keeping_all(Allowance)
+def a_key_of_several_columns_is_a_tuple(store: Store) -> None:
     one, two = (Allowance(owner="a", slot=slot, amount=slot) for slot in (1, 2))
     store.apply_block(block(1), [one, two])
     store.apply_block(block(2), [Delete(Allowance, ("a", 1))])
@@ -105,9 +90,8 @@ def a_key_of_several_columns_is_a_tuple(stores: Stores) -> None:
     assert [change.key for change in store.diff(Allowance, 1, 2)] == [("a", 1)]
 
 
-@case_keeping_all
-def a_malformed_read_is_refused(stores: Stores) -> None:
-    store = stores.open(Account, Allowance)
+@case_keeping_all(Account, Allowance)
+def a_malformed_read_is_refused(store: Store) -> None:
     count_up(store, [1])
     keys: list[Any] = ["a", ("a",), ("a", 1, 2), (1, "a"), ("a", None)]
     for key in keys:
@@ -127,17 +111,15 @@ def a_malformed_read_is_refused(stores: Stores) -> None:
         store.get_current(Counter, "k")
 
 
-@case
-def a_read_above_the_tip_is_refused(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def a_read_above_the_tip_is_refused(store: Store) -> None:
     assert_reads_refused(store, 0, BlockNotCoveredError)
     count_up(store, [5])
     assert_reads_refused(store, 6, BlockNotCoveredError)
 
 
-@case_keeping_all
-def a_scan_gives_every_row_of_one_block_in_key_order(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def a_scan_gives_every_row_of_one_block_in_key_order(store: Store) -> None:
     names = [f"{index:04}" for index in range(1200)]
     store.apply_block(block(1), [put(name, 1) for name in names])
     store.apply_block(block(2), [remove(name) for name in names[1:-1]])
@@ -145,9 +127,8 @@ def a_scan_gives_every_row_of_one_block_in_key_order(stores: Stores) -> None:
     assert amounts(store.scan(Account)) == [(names[0], 1), (names[-1], 1)]
 
 
-@case_keeping_all
-def a_filter_on_past_state_sees_only_the_version_of_that_height(stores: Stores) -> None:
-    store = stores.open(Claim)
+@case_keeping_all(Claim)
+def a_filter_on_past_state_sees_only_the_version_of_that_height(store: Store) -> None:
     store.apply_block(block(1000), [Claim(id=1, status="PENDING")])
     store.apply_block(block(2000), [Claim(id=1, status="CLAIMED")])
     store.apply_block(block(3000))
@@ -155,9 +136,8 @@ def a_filter_on_past_state_sees_only_the_version_of_that_height(stores: Stores) 
     assert [row.status for row in store.scan(Claim, 3000)] == ["CLAIMED"]
 
 
-@case_keeping_all
-def a_history_lists_the_versions_that_hold_within_its_bounds(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def a_history_lists_the_versions_that_hold_within_its_bounds(store: Store) -> None:
     count_up(store, [10, 20])
     store.apply_block(block(30), [remove("k"), put("other", 1)])
     count_up(store, [40])
@@ -170,9 +150,8 @@ def a_history_lists_the_versions_that_hold_within_its_bounds(stores: Stores) -> 
     assert versions(store, "never written") == []
 
 
-@case_keeping_all
-def a_diff_lists_the_keys_whose_rows_differ(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def a_diff_lists_the_keys_whose_rows_differ(store: Store) -> None:
     store.apply_block(block(1), [put(name, 1) for name in ("changed", "gone", "restored", "same")])
     store.apply_block(block(2), [put("restored", 2), put("brief", 2), put("changed", 2)])
     store.apply_block(block(3), [put("restored", 1), remove("brief"), remove("gone")])

@@ -4,7 +4,7 @@ from typing import Any
 
 import pytest
 
-from state_store import InvalidValueError
+from state_store import InvalidValueError, Store
 from state_store_conformance.checks import refused
 from state_store_conformance.stores import Stores
 from state_store_conformance.tables import Account, Label, Price, block, count_up, put, time_of
@@ -15,9 +15,8 @@ def _label(name: str, text: Any = "") -> Label:
     return Label(name=name, text=text)
 
 
-@case_keeping_all
-def records_are_upserted_listed_and_deleted_without_a_block(stores: Stores) -> None:
-    store = stores.open(Label)
+@case_keeping_all(Label)
+def records_are_upserted_listed_and_deleted_without_a_block(store: Store, stores: Stores) -> None:
     store.upsert_rows([_label("c"), _label("a", "old"), _label("b"), _label("d")])
     store.upsert_rows([_label("a", "newer"), _label("a", "newest")])
     store.delete_rows(Label, ["b", "never written"])
@@ -30,17 +29,15 @@ def records_are_upserted_listed_and_deleted_without_a_block(stores: Stores) -> N
     assert store.tip() is None
 
 
-@case_keeping_all
-def one_bad_record_refuses_them_all(stores: Stores) -> None:
-    store = stores.open(Label)
+@case_keeping_all(Label)
+def one_bad_record_refuses_them_all(store: Store) -> None:
     with pytest.raises(InvalidValueError):
         store.upsert_rows([_label("a"), _label("b", 5)])
     assert store.get_current(Label, "a") is None
 
 
-@case
-def reverts_and_prunes_leave_records_and_series_alone(stores: Stores) -> None:
-    store = stores.open(Account, Label, Price)
+@case(Account, Label, Price)
+def reverts_and_prunes_leave_records_and_series_alone(store: Store) -> None:
     count_up(store, [1, 20, 40])
     store.upsert_rows([_label("a")])
     store.upsert_time_rows(Price, {"eth": 1.0}, time_of(40))
@@ -50,7 +47,7 @@ def reverts_and_prunes_leave_records_and_series_alone(stores: Stores) -> None:
     assert [row.value for row in store.series(Price, "eth", time_of(0), time_of(99))] == [1.0]
 
 
-@case_keeping_all
+@case_keeping_all()
 def a_verb_refuses_a_table_of_the_wrong_kind(stores: Stores) -> None:
     store: Any = stores.open(Account, Label, Price)
     count_up(store, [1])

@@ -28,9 +28,8 @@ def _assert_no_such_block(store: Store, at: Any, reason: str) -> None:
     assert (store.resolve_block_number(at), store.get_block(at)) == (None, None)
 
 
-@case
-def a_height_a_hash_and_a_time_name_the_same_block(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def a_height_a_hash_and_a_time_name_the_same_block(store: Store) -> None:
     count_up(store, [1, 10, 15])
     for height in 1, 10, 15:
         elsewhere = time_of(height).astimezone(timezone(timedelta(hours=-7)))
@@ -45,9 +44,8 @@ def a_height_a_hash_and_a_time_name_the_same_block(stores: Stores) -> None:
                     store.get_as_of(Account, "k", at)
 
 
-@case_keeping_all
-def a_time_is_the_highest_block_at_or_before_it(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def a_time_is_the_highest_block_at_or_before_it(store: Store) -> None:
     store.apply_blocks(
         [(Block(h, timestamp=GENESIS_TIME + t), []) for h, t in [(1, 0), (2, 5), (3, 5), (9, 10)]]
     )
@@ -55,34 +53,30 @@ def a_time_is_the_highest_block_at_or_before_it(stores: Stores) -> None:
     assert found == [1, 1, 3, 3, 9]
 
 
-@case
-def an_unknown_hash_or_a_time_before_the_first_block_is_refused(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def an_unknown_hash_or_a_time_before_the_first_block_is_refused(store: Store) -> None:
     count_up(store, [5])
     _assert_no_such_block(store, hash_of(5, branch=1), "unknown-hash")
     _assert_no_such_block(store, time_of(5, plus=-1), "before-first-block")
 
 
-@case_keeping_all
-def a_time_that_missing_timestamps_leave_open_is_refused(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def a_time_that_missing_timestamps_leave_open_is_refused(store: Store) -> None:
     store.apply_blocks([(b, []) for b in (block(1), Block(2), block(3), block(4), Block(5))])
     _assert_no_such_block(store, time_of(2), "missing-timestamps")
     _assert_no_such_block(store, time_of(6), "missing-timestamps")
     assert store.resolve_block_number(time_of(3, plus=1)) == 3
 
 
-@case_keeping_all
-def a_height_stands_for_itself_whether_recorded_or_not(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def a_height_stands_for_itself_whether_recorded_or_not(store: Store) -> None:
     count_up(store, [5, 10])
     assert (store.resolve_block_number(7), store.get_block(7)) == (7, None)
     assert (store.resolve_block_number(11), store.get_block(11)) == (None, None)
 
 
-@case
-def the_hash_of_a_replaced_block_is_unknown(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def the_hash_of_a_replaced_block_is_unknown(store: Store, stores: Stores) -> None:
     count_up(store, [9, 10])
     assert store.get_as_of(Account, "k", hash_of(10)) == put("k", 10)
     other = stores.open(Account)
@@ -92,9 +86,8 @@ def the_hash_of_a_replaced_block_is_unknown(stores: Stores) -> None:
     assert store.get_as_of(Account, "k", hash_of(10, branch=1)) == put("k", -10)
 
 
-@case
-def recent_blocks_come_newest_first_with_all_their_fields(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def recent_blocks_come_newest_first_with_all_their_fields(store: Store) -> None:
     blocks = [block(1), Block(2, hash_of(2), GENESIS_TIME + 99, hash_of(1)), Block(30)]
     store.apply_blocks([(each, []) for each in blocks])
     assert list(store.recent_blocks(2)) == [blocks[2], blocks[1]]

@@ -4,7 +4,7 @@ from typing import Any
 
 import pytest
 
-from state_store import BlockNotRetainedError, ConfigurationError
+from state_store import BlockNotRetainedError, ConfigurationError, Store
 from state_store_conformance.checks import (
     amounts,
     assert_reads_refused,
@@ -23,7 +23,7 @@ def window(blocks: int) -> dict[str, Any]:
     return {"retention": blocks, "finality_depth": blocks}
 
 
-@case
+@case()
 def capabilities_report_the_retention_in_force(stores: Stores) -> None:
     capabilities = stores.open(Account).capabilities
     assert capabilities.retention == stores.mode.retention
@@ -32,7 +32,7 @@ def capabilities_report_the_retention_in_force(stores: Stores) -> None:
     assert not capabilities.read_only
 
 
-@case_keeping_all
+@case_keeping_all()
 def a_window_needs_a_finality_depth_that_fits_in_it(stores: Stores) -> None:
     with pytest.raises(ConfigurationError) as caught:
         stores.connect([Account], retention=64, finality_depth=128)
@@ -43,9 +43,8 @@ def a_window_needs_a_finality_depth_that_fits_in_it(stores: Stores) -> None:
             stores.connect([Account], retention=retention, finality_depth=depth)
 
 
-@case
-def pruning_changes_no_answer_and_no_refusal(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def pruning_changes_no_answer_and_no_refusal(store: Store) -> None:
     count_up(store, range(1, 13))
     expected = {height: height for height in range(1, 13)}
     assert_timeline(store, expected)
@@ -54,9 +53,8 @@ def pruning_changes_no_answer_and_no_refusal(stores: Stores) -> None:
     assert heights(store) == list(expected)
 
 
-@case_keeping_all
-def every_read_outside_the_window_is_refused_pruned_or_not(stores: Stores) -> None:
-    store = stores.open(Account, **window(10))
+@case_keeping_all(Account, **window(10))
+def every_read_outside_the_window_is_refused_pruned_or_not(store: Store) -> None:
     count_up(store, range(1, 41))
     for _ in "before pruning", "after":
         assert_reads_refused(store, 29, BlockNotRetainedError)
@@ -70,15 +68,14 @@ def every_read_outside_the_window_is_refused_pruned_or_not(stores: Stores) -> No
         store.prune()
 
 
-@case_keeping_all
-def revert_only_refuses_every_read_below_the_tip(stores: Stores) -> None:
-    store = stores.open(Account, retention="revert-only")
+@case_keeping_all(Account, retention="revert-only")
+def revert_only_refuses_every_read_below_the_tip(store: Store) -> None:
     count_up(store, range(1, 11))
     assert_reads_refused(store, 9, BlockNotRetainedError)
     assert store.get_as_of(Account, "k", 10) == put("k", 10)
 
 
-@case_keeping_all
+@case_keeping_all()
 def without_a_window_or_a_finality_depth_nothing_is_pruned(stores: Stores) -> None:
     count_up(stores.open(Account), range(1, 11))
     for retention, depth in (None, None), (None, 2), ("revert-only", None):
@@ -89,9 +86,8 @@ def without_a_window_or_a_finality_depth_nothing_is_pruned(stores: Stores) -> No
     assert current(store) == 1
 
 
-@case_keeping_all
-def revert_only_keeps_its_finality_depth_for_reverts(stores: Stores) -> None:
-    store = stores.open(Account, retention="revert-only", finality_depth=3)
+@case_keeping_all(Account, retention="revert-only", finality_depth=3)
+def revert_only_keeps_its_finality_depth_for_reverts(store: Store) -> None:
     count_up(store, range(1, 11))
     assert store.prune().versions_deleted == 6
     with refused(store, BlockNotRetainedError):
@@ -100,9 +96,8 @@ def revert_only_keeps_its_finality_depth_for_reverts(stores: Stores) -> None:
     assert current(store) == 7
 
 
-@case_keeping_all
-def a_prune_deletes_the_versions_closed_at_or_below_the_floor(stores: Stores) -> None:
-    store = stores.open(Account, **window(5))
+@case_keeping_all(Account, **window(5))
+def a_prune_deletes_the_versions_closed_at_or_below_the_floor(store: Store) -> None:
     store.apply_block(block(1), [put("live", 1), put("gone", 1), put("k", 1)])
     store.apply_block(block(2), [remove("gone")])
     count_up(store, [15, 16, 20])
@@ -112,9 +107,8 @@ def a_prune_deletes_the_versions_closed_at_or_below_the_floor(stores: Stores) ->
     assert store.prune().versions_deleted == 0
 
 
-@case_keeping_all
-def a_prune_keeps_to_its_budget_and_resumes(stores: Stores) -> None:
-    store = stores.open(Account, Counter, **window(1))
+@case_keeping_all(Account, Counter, **window(1))
+def a_prune_keeps_to_its_budget_and_resumes(store: Store) -> None:
     rows: list[Any] = [kind(name=name, amount=1) for kind in (Account, Counter) for name in "abcde"]
     store.apply_blocks([(block(height), rows) for height in range(1, 5)])
     reports = [store.prune(max_versions=3) for _ in range(7)]
@@ -123,9 +117,8 @@ def a_prune_keeps_to_its_budget_and_resumes(stores: Stores) -> None:
     assert store.at(3).count(Account) == store.at(3).count(Counter) == 5
 
 
-@case
-def rows_that_outlived_a_prune_come_back_after_a_revert(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def rows_that_outlived_a_prune_come_back_after_a_revert(store: Store) -> None:
     store.apply_block(block(1), [put("a", 1), put("b", 1)])
     store.apply_block(block(90))
     store.prune()
@@ -135,9 +128,8 @@ def rows_that_outlived_a_prune_come_back_after_a_revert(stores: Stores) -> None:
     assert amounts(store.scan(Account)) == [("a", 1), ("b", 1)]
 
 
-@case_keeping_all
-def a_revert_reaches_every_height_down_to_the_floor_and_no_lower(stores: Stores) -> None:
-    store = stores.open(Account, **window(50))
+@case_keeping_all(Account, **window(50))
+def a_revert_reaches_every_height_down_to_the_floor_and_no_lower(store: Store) -> None:
     count_up(store, range(1, 101))
     assert store.prune().floor == 50
     for height in range(100, 49, -1):
@@ -147,17 +139,15 @@ def a_revert_reaches_every_height_down_to_the_floor_and_no_lower(stores: Stores)
         store.revert_to(49)
 
 
-@case
-def only_the_pruned_floor_limits_a_revert(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def only_the_pruned_floor_limits_a_revert(store: Store) -> None:
     count_up(store, range(1, 31))
     store.revert_to(2)
     assert (store.tip(), current(store)) == (2, 2)
 
 
-@case_keeping_all
-def the_floor_does_not_fall_with_the_tip(stores: Stores) -> None:
-    store = stores.open(Account, **window(10))
+@case_keeping_all(Account, **window(10))
+def the_floor_does_not_fall_with_the_tip(store: Store) -> None:
     count_up(store, range(1, 41))
     store.prune()
     store.revert_to(35)
@@ -166,9 +156,8 @@ def the_floor_does_not_fall_with_the_tip(stores: Stores) -> None:
     assert store.get_as_of(Account, "k", 30) == put("k", 30)
 
 
-@case_keeping_all
-def a_pruned_height_of_a_sparse_chain_is_refused_and_never_absent(stores: Stores) -> None:
-    store = stores.open(Account, **window(100))
+@case_keeping_all(Account, **window(100))
+def a_pruned_height_of_a_sparse_chain_is_refused_and_never_absent(store: Store) -> None:
     count_up(store, [100, 500, 505, 1000])
     store.prune()
     with refused(store, BlockNotRetainedError):
@@ -178,7 +167,7 @@ def a_pruned_height_of_a_sparse_chain_is_refused_and_never_absent(stores: Stores
     assert current(store) == 505
 
 
-@case_keeping_all
+@case_keeping_all()
 def every_handle_honours_the_floor_whatever_its_options(stores: Stores) -> None:
     pruner = stores.open(Account, **window(10))
     count_up(pruner, range(1, 41))
@@ -192,9 +181,8 @@ def every_handle_honours_the_floor_whatever_its_options(stores: Stores) -> None:
         assert store.get_as_of(Account, "k", 30) == put("k", 30)
 
 
-@case_keeping_all
-def the_floor_of_an_undeclared_table_limits_a_revert(stores: Stores) -> None:
-    store = stores.open(Counter, **window(2))
+@case_keeping_all(Counter, **window(2))
+def the_floor_of_an_undeclared_table_limits_a_revert(store: Store, stores: Stores) -> None:
     store.apply_blocks([(block(h), [Counter(name="k", amount=h)]) for h in range(1, 11)])
     store.prune()
     other = stores.open(Account)

@@ -37,7 +37,7 @@ def _shift(store: Store, height: int) -> None:
     store.apply_block(block(height), [put("a", 1000 - height), put("z", height)])
 
 
-@case
+@case()
 def the_second_of_two_writers_is_refused_and_writes_nothing(stores: Stores) -> None:
     first = stores.open(Account)
     first.apply_block(block(10), [put("k", 100)])
@@ -53,7 +53,7 @@ def the_second_of_two_writers_is_refused_and_writes_nothing(stores: Stores) -> N
     assert current(successor) == 115
 
 
-@case
+@case()
 def a_writer_notices_a_rival_that_left_the_tip_at_the_same_height(stores: Stores) -> None:
     writer = stores.open(Account)
     count_up(writer, [1, 2])
@@ -64,7 +64,7 @@ def a_writer_notices_a_rival_that_left_the_tip_at_the_same_height(stores: Stores
         writer.apply_block(block(3))
 
 
-@case_keeping_all
+@case_keeping_all()
 def a_range_that_raises_the_tip_stops_another_writer(stores: Stores) -> None:
     writer = stores.open(Account)
     count_up(writer, [1])
@@ -73,7 +73,7 @@ def a_range_that_raises_the_tip_stops_another_writer(stores: Stores) -> None:
         writer.apply_block(block(6))
 
 
-@case
+@case()
 def work_that_leaves_the_tip_alone_does_not_stop_the_writer(stores: Stores) -> None:
     writer = stores.open(Account)
     count_up(writer, [1, 2, 20])
@@ -89,7 +89,7 @@ def work_that_leaves_the_tip_alone_does_not_stop_the_writer(stores: Stores) -> N
     assert (current(writer, "j"), current(writer, "k")) == (19, 20)
 
 
-@case_keeping_all
+@case_keeping_all()
 def exactly_one_of_several_racing_writers_wins(stores: Stores) -> None:
     count_up(stores.open(Account), [0])
     handles = [stores.open(Account) for _ in range(4)]
@@ -107,7 +107,7 @@ def exactly_one_of_several_racing_writers_wins(stores: Stores) -> None:
     assert winners == [handles[0].tip()] == [current(handles[0])]
 
 
-@case_keeping_all
+@case_keeping_all()
 def concurrent_ranges_all_land(stores: Stores) -> None:
     shared = stores.open(Account)
     handles = [shared, shared, stores.open(Account), stores.open(Account)]
@@ -122,9 +122,8 @@ def concurrent_ranges_all_land(stores: Stores) -> None:
     assert len(feed(shared)) == 16
 
 
-@case_keeping_all
-def readers_that_share_the_writers_handle_never_see_half_a_block(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def readers_that_share_the_writers_handle_never_see_half_a_block(store: Store) -> None:
     _shift(store, 0)
 
     def write() -> None:
@@ -147,9 +146,8 @@ def readers_that_share_the_writers_handle_never_see_half_a_block(stores: Stores)
     assert totals == {1000}
 
 
-@case_keeping_all
-def a_long_scan_keeps_to_one_block_and_one_branch(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def a_long_scan_keeps_to_one_block_and_one_branch(store: Store) -> None:
     store.apply_block(block(0), [put(f"m{index:05}", 0) for index in range(2500)])
     _shift(store, 1)
     rows = iter(store.scan(Account))
@@ -164,7 +162,7 @@ def a_long_scan_keeps_to_one_block_and_one_branch(stores: Stores) -> None:
         assert first.amount + sum(row.amount for row in rows) == 1000
 
 
-@case_keeping_all
+@case_keeping_all()
 def a_read_by_hash_that_races_reorgs_is_right_or_refused(stores: Stores) -> None:
     writer, reader = stores.open(Account), stores.open(Account)
     count_up(writer, [9, 10])
@@ -201,7 +199,7 @@ def _follow(url: str, options: dict[str, Any]) -> tuple[list[int], set[int]]:
     return heard, totals
 
 
-@heavy_case
+@heavy_case()
 def a_reader_in_another_process_hears_every_block_and_never_fails_the_writer(
     stores: Stores,
 ) -> None:

@@ -16,6 +16,7 @@ from state_store import (
     ReadOnlyError,
     Record,
     SchemaMismatchError,
+    Store,
     UInt256,
     declare,
 )
@@ -56,7 +57,7 @@ def _table(name: str, *fields: str) -> Any:
     return declare(name, id=["id"], fields=dict.fromkeys(["id", *fields], int))
 
 
-@case_keeping_all
+@case_keeping_all()
 def only_migrate_creates_a_store(stores: Stores) -> None:
     store = stores.connect([Account])
     with pytest.raises(NotMigratedError):
@@ -70,18 +71,16 @@ def only_migrate_creates_a_store(stores: Stores) -> None:
     assert current(store) == 1
 
 
-@case
-def migrating_again_changes_nothing(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def migrating_again_changes_nothing(store: Store, stores: Stores) -> None:
     store.apply_block(block(1), [put("k", 1)], cursor=Cursor("sync", "1"))
     before = observe(store)
     store.migrate()
     assert observe(stores.open(Account)) == before
 
 
-@case_keeping_all
-def a_handle_without_declarations_loads_those_in_the_store(stores: Stores) -> None:
-    store = stores.open(Allowance, PoolState, Transfer, Label, Price)
+@case_keeping_all(Allowance, PoolState, Transfer, Label, Price)
+def a_handle_without_declarations_loads_those_in_the_store(store: Store, stores: Stores) -> None:
     store.apply_block(block(1), [Allowance(owner="a", slot=1, amount=2), transfer(0)])
     loaded = stores.connect()
     assert set(loaded.entities) == {"allowance", "pool_state", "transfer", "label", "price"}
@@ -93,7 +92,7 @@ def a_handle_without_declarations_loads_those_in_the_store(stores: Stores) -> No
     assert store.get_current(PoolState, 7) == PoolState(id=7)
 
 
-@case_keeping_all
+@case_keeping_all()
 def a_table_declared_at_run_time_is_the_same_table(stores: Stores) -> None:
     count_up(stores.open(Account), [1])
     table: Any = declare("account", id=["name"], fields={"name": str, "amount": int}, kind=Entity)
@@ -105,9 +104,8 @@ def a_table_declared_at_run_time_is_the_same_table(stores: Stores) -> None:
         table("k", 1)
 
 
-@case
-def a_new_optional_field_reads_none_in_old_versions(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def a_new_optional_field_reads_none_in_old_versions(store: Store, stores: Stores) -> None:
     count_up(store, [90])
     store.apply_block(block(100), [put("k", 100)], cursor=Cursor("sync", "100"))
     store = stores.reopen(store, NotedAccount)
@@ -122,15 +120,14 @@ def a_new_optional_field_reads_none_in_old_versions(stores: Stores) -> None:
     assert store.get_current(NotedAccount, "k") == NotedAccount(name="k", amount=90)
 
 
-@case_keeping_all
-def a_row_replaces_the_whole_stored_row(stores: Stores) -> None:
-    store = stores.open(NotedAccount)
+@case_keeping_all(NotedAccount)
+def a_row_replaces_the_whole_stored_row(store: Store) -> None:
     store.apply_block(block(1), [NotedAccount(name="k", amount=1, note="old")])
     store.apply_block(block(2), [NotedAccount(name="k", amount=2)])
     assert store.get_current(NotedAccount, "k") == NotedAccount(name="k", amount=2, note=None)
 
 
-@case_keeping_all
+@case_keeping_all()
 def an_index_can_be_added_and_older_handles_still_write(stores: Stores) -> None:
     old = stores.open(Account)
     count_up(old, [1])
@@ -139,7 +136,7 @@ def an_index_can_be_added_and_older_handles_still_write(stores: Stores) -> None:
     assert [v.row.amount for v in new.history(IndexedAccount, "k")] == [1, 2]
 
 
-@case_keeping_all
+@case_keeping_all()
 def a_handle_that_lacks_a_stored_field_reads_but_cannot_write(stores: Stores) -> None:
     old = stores.open(Account, Counter)
     count_up(old, [1])
@@ -158,7 +155,7 @@ def a_handle_that_lacks_a_stored_field_reads_but_cannot_write(stores: Stores) ->
     assert new.get_current(NotedAccount, "k") == NotedAccount(name="k", amount=2, note="filled")
 
 
-@case_keeping_all
+@case_keeping_all()
 def any_other_difference_is_refused_by_name_and_migrates_nothing(stores: Stores) -> None:
     store = stores.open(Account)
     count_up(store, [1])
@@ -179,7 +176,7 @@ def any_other_difference_is_refused_by_name_and_migrates_nothing(stores: Stores)
     assert set(stores.connect().entities) == {"account"}
 
 
-@case_keeping_all
+@case_keeping_all()
 def sql_keywords_are_legal_names(stores: Stores) -> None:
     fields = ["table", "order", "group", "index", "rowid", "oid", "lower", "upper"]
     table = _table("select", *fields)
@@ -191,7 +188,7 @@ def sql_keywords_are_legal_names(stores: Stores) -> None:
     assert list(store.scan(table)) == rows[:1]
 
 
-@case_keeping_all
+@case_keeping_all()
 def names_that_an_engine_could_confuse_are_kept_apart(stores: Stores) -> None:
     long = ["x" * 62 + "a", "x" * 62 + "b"]
     like_internals = ["t", "t_live", "t_pkey", "t_lower", "t_id", "blocks", "cursors", "meta"]
@@ -202,7 +199,7 @@ def names_that_an_engine_could_confuse_are_kept_apart(stores: Stores) -> None:
     assert [store.get_current(table, 1) for table in tables] == rows
 
 
-@case_keeping_all
+@case_keeping_all()
 def names_that_some_engine_cannot_hold_are_refused_everywhere(stores: Stores) -> None:
     for name in "", "_private", "x" * 64, "é", 'a"b', "a b", "a.b", "$a":
         with pytest.raises(DeclarationError):
@@ -222,7 +219,7 @@ def names_that_some_engine_cannot_hold_are_refused_everywhere(stores: Stores) ->
         stores.open(_table("POOL"))
 
 
-@case_keeping_all
+@case_keeping_all()
 def a_declaration_needs_a_sortable_id_and_known_types(stores: Stores) -> None:
     malformed: list[tuple[list[str], dict[str, Any]]] = [
         ([], {"a": int}),
@@ -237,7 +234,7 @@ def a_declaration_needs_a_sortable_id_and_known_types(stores: Stores) -> None:
             stores.open(declare("malformed", id=key, fields=fields))
 
 
-@case_keeping_all
+@case_keeping_all()
 def namespaces_are_separate_stores_and_drop_removes_only_one(stores: Stores) -> None:
     neighbour = stores.neighbour()
     kept, dropped = stores.open(Account), neighbour.open(Account)
@@ -252,7 +249,7 @@ def namespaces_are_separate_stores_and_drop_removes_only_one(stores: Stores) -> 
     assert (fresh.tip(), current(fresh), fresh.read_cursor("sync")) == (None, None, None)
 
 
-@case_keeping_all
+@case_keeping_all()
 def a_read_only_handle_follows_the_writer_and_refuses_every_write(stores: Stores) -> None:
     writer = stores.open(Account, Label, Price)
     reader = stores.connect([Account, Label, Price], read_only=True, retention=1, finality_depth=1)
@@ -274,9 +271,8 @@ def a_read_only_handle_follows_the_writer_and_refuses_every_write(stores: Stores
             write()
 
 
-@case_keeping_all
-def a_closed_handle_says_so(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def a_closed_handle_says_so(store: Store, stores: Stores) -> None:
     count_up(store, [1])
     stores.close(store)
     with pytest.raises(ClosedError):

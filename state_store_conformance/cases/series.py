@@ -33,9 +33,8 @@ def _value(row: Price | None) -> float | None:
     return None if row is None else row.value
 
 
-@case_keeping_all
-def a_bucket_ends_at_a_minute_and_keeps_its_latest_sample(stores: Stores) -> None:
-    store = stores.open(Price)
+@case_keeping_all(Price)
+def a_bucket_ends_at_a_minute_and_keeps_its_latest_sample(store: Store) -> None:
     _sample(store, 10, 60, 59, 60.5, 170, 130)
     assert _kept(store) == [60, 60.5, 170]
     assert _kept(store, 60.5, 170) == [60.5, 170]
@@ -44,9 +43,8 @@ def a_bucket_ends_at_a_minute_and_keeps_its_latest_sample(stores: Stores) -> Non
     assert times == [_at(60), _at(60.5), _at(170)]
 
 
-@case_keeping_all
-def the_later_write_wins_a_tie_whatever_its_time_zone(stores: Stores) -> None:
-    store = stores.open(Price)
+@case_keeping_all(Price)
+def the_later_write_wins_a_tie_whatever_its_time_zone(store: Store) -> None:
     store.upsert_time_rows(Price, {"eth": 2.0, "btc": 3.0}, _at(30))
     store.upsert_time_rows(Price, {"eth": 1.0}, _at(30).astimezone(timezone(timedelta(hours=9))))
     (row,) = store.series(Price, "eth", _at(0), _at(60))
@@ -54,18 +52,16 @@ def the_later_write_wins_a_tie_whatever_its_time_zone(stores: Stores) -> None:
     assert [_value(store.get_current(Price, id)) for id in ("eth", "btc", "x")] == [1.0, 3.0, None]
 
 
-@case_keeping_all
-def a_late_sample_never_replaces_a_newer_current_value(stores: Stores) -> None:
-    store = stores.open(Price)
+@case_keeping_all(Price)
+def a_late_sample_never_replaces_a_newer_current_value(store: Store, stores: Stores) -> None:
     _sample(store, 590, 100, 580)
     store = stores.reopen(store, Price)
     assert _value(store.get_current(Price, "eth")) == 590
     assert _kept(store) == [100, 590]
 
 
-@case_keeping_all
-def get_bucket_rounds_up_and_get_as_of_never_sees_the_future(stores: Stores) -> None:
-    store = stores.open(Price)
+@case_keeping_all(Price)
+def get_bucket_rounds_up_and_get_as_of_never_sees_the_future(store: Store) -> None:
     _sample(store, 50, 110, 300)
     times = [0, 1, 50, 60, 61, 110, 240, 241, 300, DAY]
     buckets = [_value(store.get_bucket(Price, "eth", _at(time))) for time in times]
@@ -74,18 +70,16 @@ def get_bucket_rounds_up_and_get_as_of_never_sees_the_future(stores: Stores) -> 
     assert as_of == [None, None, 50, 50, 50, 110, 110, 110, 300, 300]
 
 
-@case_keeping_all
-def samples_in_any_order_leave_the_same_series(stores: Stores) -> None:
-    store = stores.open(Price)
+@case_keeping_all(Price)
+def samples_in_any_order_leave_the_same_series(store: Store) -> None:
     times = list(range(20, 601, 20))
     Random(0).shuffle(times)
     _sample(store, *times)
     assert _kept(store) == list(range(60, 601, 60))
 
 
-@case_keeping_all
-def compacting_coarsens_to_hours_after_a_week_and_to_days_after_ninety(stores: Stores) -> None:
-    store = stores.open(Price)
+@case_keeping_all(Price)
+def compacting_coarsens_to_hours_after_a_week_and_to_days_after_ninety(store: Store) -> None:
     ancient = [HOUR, 5 * HOUR, DAY, DAY + MINUTE]
     old = [50 * DAY + offset for offset in (MINUTE, 30 * MINUTE, HOUR + MINUTE, 2 * HOUR)]
     recent = [99 * DAY + MINUTE, 99 * DAY + 2 * MINUTE]
@@ -99,9 +93,8 @@ def compacting_coarsens_to_hours_after_a_week_and_to_days_after_ninety(stores: S
     assert [_value(store.get_current(Price, id)) for id in ("eth", "btc")] == [recent[1], 1.0]
 
 
-@case_keeping_all
-def a_bad_sample_or_a_naive_time_refuses_the_whole_write(stores: Stores) -> None:
-    store = stores.open(Price)
+@case_keeping_all(Price)
+def a_bad_sample_or_a_naive_time_refuses_the_whole_write(store: Store) -> None:
     writes: list[Any] = [
         ({"eth": 1.0, "btc": nan}, _at(0)),
         ({"eth": 1.0, 5: 1.0}, _at(0)),

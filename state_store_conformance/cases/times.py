@@ -40,7 +40,7 @@ def _between(store: Store, first: Any, last: Any) -> list[int]:
     return found
 
 
-@case
+@case()
 def a_time_after_the_newest_blocks_is_refused_until_it_is_reached(stores: Stores) -> None:
     store, soon = stores.open(Account, Transfer), time_of(1, plus=0.001)
     assert_reads_refused(store, soon, BlockNotCoveredError)
@@ -56,9 +56,8 @@ def a_time_after_the_newest_blocks_is_refused_until_it_is_reached(stores: Stores
     assert store.resolve_block_number(soon) == 1
 
 
-@case_keeping_all
-def a_block_keeps_its_fraction_of_a_second(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def a_block_keeps_its_fraction_of_a_second(store: Store, stores: Stores) -> None:
     given = [Block(1, timestamp=_at(0)), Block(2, timestamp=_at(250.001)), Block(3)]
     store.apply_blocks([(each, []) for each in given])
     found = stores.reopen(store, Account).recent_blocks()[::-1]
@@ -69,9 +68,8 @@ def a_block_keeps_its_fraction_of_a_second(stores: Stores) -> None:
     assert replace(found[1], hash="0x02").time == _at(250.001)
 
 
-@case_keeping_all
-def a_time_is_placed_among_the_blocks_of_one_second(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def a_time_is_placed_among_the_blocks_of_one_second(store: Store) -> None:
     times = [-500, *range(100, 1000, 10), 990, 1500]
     store.apply_blocks([(Block(n, timestamp=_at(t)), [put("k", n)]) for n, t in enumerate(times)])
     for asked in -500, 0, 99.999, 100, 105, 555, 990, 1000, 1499, 1500:
@@ -81,9 +79,8 @@ def a_time_is_placed_among_the_blocks_of_one_second(stores: Stores) -> None:
         store.get_as_of(Account, "k", _at(-501))
 
 
-@case_keeping_all
-def time_never_steps_back_within_a_second(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def time_never_steps_back_within_a_second(store: Store) -> None:
     store.apply_blocks([(Block(n, timestamp=_at(100 * n)), []) for n in (2, 6, 8)])
     store.record_blocks([Block(3), Block(5)])
     store.revert_to(7)
@@ -96,9 +93,8 @@ def time_never_steps_back_within_a_second(stores: Stores) -> None:
     assert store.resolve_block_number(_at(600)) == 8
 
 
-@case_keeping_all
-def whole_seconds_agree_with_any_fraction_of_that_second(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def whole_seconds_agree_with_any_fraction_of_that_second(store: Store) -> None:
     whole, exact = Block(1, timestamp=GENESIS_TIME), Block(1, timestamp=_at(300))
     store.apply_block(whole)
     assert store.process([(exact, None)], lambda state, payload: None) == 0
@@ -111,9 +107,8 @@ def whole_seconds_agree_with_any_fraction_of_that_second(stores: Stores) -> None
         store.apply_block(Block(2, timestamp=_at(299)))
 
 
-@case_keeping_all
-def a_time_that_steps_back_is_no_fork_if_the_parent_link_holds(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def a_time_that_steps_back_is_no_fork_if_the_parent_link_holds(store: Store) -> None:
     count_up(store, [1, 5])
     store.revert_to(2)  # No block is recorded at this height.
     early = Block(3, hash_of(3), time_of(1, plus=-20), hash_of(1))
@@ -128,9 +123,8 @@ def a_time_that_steps_back_is_no_fork_if_the_parent_link_holds(stores: Stores) -
     assert store.tip() == 3
 
 
-@case_keeping_all
-def events_between_two_times_are_those_of_the_blocks_within_them(stores: Stores) -> None:
-    store = stores.open(Transfer)
+@case_keeping_all(Transfer)
+def events_between_two_times_are_those_of_the_blocks_within_them(store: Store) -> None:
     times = {2: 100, 3: 100, 4: 400, 9: 5000, 10: 5001}
     store.apply_blocks([(Block(n, timestamp=_at(t)), [transfer(0)]) for n, t in times.items()])
     bounds = [-9000, 99, 100, 101, 400, 1000, 4999, 5000, 5001]
@@ -145,9 +139,8 @@ def events_between_two_times_are_those_of_the_blocks_within_them(stores: Stores)
         _between(store, _at(400), _at(399))
 
 
-@case_keeping_all
-def a_window_of_time_is_refused_where_its_edge_is_not_known(stores: Stores) -> None:
-    store = stores.open(Transfer)
+@case_keeping_all(Transfer)
+def a_window_of_time_is_refused_where_its_edge_is_not_known(store: Store) -> None:
     store.write_range(0, 4, [(block(2), [transfer(0)])])
     store.write_range(8, 12, [(each, [transfer(0)]) for each in (block(8), block(9), Block(10))])
     store.apply_block(block(13))

@@ -14,6 +14,7 @@ from itertools import pairwise
 from math import copysign, inf, nan
 from random import Random
 from typing import Any
+from unittest.mock import patch
 
 import pytest
 
@@ -27,6 +28,7 @@ from state_store import (
     Json,
     Key,
     OversizedBlockWarning,
+    Store,
     UInt256,
     declare,
     to_dict,
@@ -107,9 +109,8 @@ REFUSED: dict[str, list[Any]] = {
 }
 
 
-@case_keeping_all
-def every_type_comes_back_exactly_as_it_was_written(stores: Stores) -> None:
-    store = stores.open(Sample)
+@case_keeping_all(Sample)
+def every_type_comes_back_exactly_as_it_was_written(store: Store, stores: Stores) -> None:
     written = [{field: value} for field, values in ACCEPTED.items() for value in values]
     rows = [Sample(id=index, **fields) for index, fields in enumerate([*written, {}])]
     store.apply_block(block(1), rows)
@@ -121,16 +122,14 @@ def every_type_comes_back_exactly_as_it_was_written(stores: Stores) -> None:
                 assert type(getattr(row, field)) is type(value), field
 
 
-@case_keeping_all
-def negative_zero_is_stored_as_zero(stores: Stores) -> None:
-    store = stores.open(Sample)
+@case_keeping_all(Sample)
+def negative_zero_is_stored_as_zero(store: Store) -> None:
     store.apply_block(block(1), [Sample(id=1, real=-0.0)])
     assert [copysign(1, row.real) for row in store.scan(Sample) if row.real == 0] == [1]
 
 
-@case_keeping_all
-def a_wrong_type_or_range_is_refused_by_name_before_anything_is_written(stores: Stores) -> None:
-    store = stores.open(Sample)
+@case_keeping_all(Sample)
+def a_wrong_type_or_range_is_refused_by_name_before_anything_is_written(store: Store) -> None:
     for field, values in REFUSED.items():
         for value in values:
             fields: dict[str, Any] = {"id": 2, field: value}
@@ -143,7 +142,7 @@ def a_wrong_type_or_range_is_refused_by_name_before_anything_is_written(stores: 
     assert (store.tip(), store.get_current(Sample, 1)) == (None, None)
 
 
-@case_keeping_all
+@case_keeping_all()
 def keys_sort_by_value_or_by_bytes(stores: Stores) -> None:
     ascending: list[tuple[Any, list[Any]]] = [
         (str, ["", "B", "_", "a", "a\0b", "a\0c", "a ", "é", "\u2028", "\ufffd", "\U0001f600"]),
@@ -170,9 +169,8 @@ def keys_sort_by_value_or_by_bytes(stores: Stores) -> None:
             assert list(store.list_current(table, after=key, limit=1).rows) == [table(id=following)]
 
 
-@case_keeping_all
-def wide_integers_and_decimals_sum_exactly(stores: Stores) -> None:
-    store = stores.open(Sample)
+@case_keeping_all(Sample)
+def wide_integers_and_decimals_sum_exactly(store: Store) -> None:
     numbers = [-(2**255), -1, 9, 10, 2**255 - 1]
     exact = Decimal("1" * 40 + ".1")
     store.apply_block(
@@ -182,7 +180,7 @@ def wide_integers_and_decimals_sum_exactly(stores: Stores) -> None:
     assert store.at().sum(Sample, "exact") == Decimal("5" * 40 + ".5")
 
 
-@case_keeping_all
+@case_keeping_all()
 def every_spelling_of_an_address_is_one_key_and_text_keeps_its_case(stores: Stores) -> None:
     table: Any = declare("owner", id=["who"], fields={"who": Address, "code": Hex})
     store = stores.open(table, Tagged)
@@ -201,9 +199,8 @@ def every_spelling_of_an_address_is_one_key_and_text_keeps_its_case(stores: Stor
     assert [row.tag for row in store.scan(Tagged)] == ["upper", "lower"]
 
 
-@case_keeping_all
-def keys_and_indexed_values_work_up_to_their_limit_and_are_refused_above(stores: Stores) -> None:
-    store = stores.open(Tagged)
+@case_keeping_all(Tagged)
+def keys_and_indexed_values_work_up_to_their_limit_and_are_refused_above(store: Store) -> None:
     noise = Random(0).randbytes(50_000).hex()
     for text in noise, noise[:1025], "é" * 513:
         for fields in {"name": text, "tag": ""}, {"name": "", "tag": text}:
@@ -220,20 +217,15 @@ def keys_and_indexed_values_work_up_to_their_limit_and_are_refused_above(stores:
 def _local_time_zone(name: str) -> Iterator[None]:
     if sys.platform == "win32":
         pytest.skip("the local time zone of a running process cannot be changed on Windows")
-    previous = os.environ.get("TZ")
-    os.environ["TZ"] = name
-    time.tzset()
     try:
-        yield
+        with patch.dict(os.environ, TZ=name):
+            time.tzset()
+            yield
     finally:
-        if previous is None:
-            del os.environ["TZ"]
-        else:
-            os.environ["TZ"] = previous
         time.tzset()
 
 
-@case_keeping_all
+@case_keeping_all()
 def a_row_is_the_same_under_any_local_time_zone(stores: Stores) -> None:
     moment = datetime(2024, 3, 10, 2, 30, 0, 5, timezone(timedelta(hours=-8)))
     row = Sample(id=1, moment=moment)
@@ -249,9 +241,8 @@ def a_row_is_the_same_under_any_local_time_zone(stores: Stores) -> None:
     assert repr(in_handler) == repr(committed) == repr(reopened)
 
 
-@case_keeping_all
-def changing_a_json_value_changes_nothing_stored_or_cached(stores: Stores) -> None:
-    store = stores.open(Sample)
+@case_keeping_all(Sample)
+def changing_a_json_value_changes_nothing_stored_or_cached(store: Store) -> None:
     seen = []
 
     def tamper(row: Any) -> None:
@@ -273,9 +264,8 @@ def changing_a_json_value_changes_nothing_stored_or_cached(stores: Stores) -> No
     assert seen == [[1]] * 9
 
 
-@case_keeping_all
-def a_stored_row_converts_to_json_without_loss(stores: Stores) -> None:
-    store = stores.open(Sample)
+@case_keeping_all(Sample)
+def a_stored_row_converts_to_json_without_loss(store: Store) -> None:
     fields = {field: values[-1] for field, values in ACCEPTED.items() if field != "real"}
     store.apply_block(block(1), [Sample(id=1, **fields)])
     (row,) = store.scan(Sample)
@@ -286,14 +276,13 @@ def a_stored_row_converts_to_json_without_loss(stores: Stores) -> None:
     assert plain["document"] == {"at": [2**53 - 1, str(-(2**53)), True, 1e300]}
 
 
-@heavy_case
+@heavy_case()
 def a_block_of_seventy_thousand_wide_rows_is_one_commit(stores: Stores) -> None:
     columns = {f"column_{index}": index for index in range(39)}
     table: Any = declare("wide", id=["id"], fields=dict.fromkeys(["id", *columns], int))
     store = stores.open(table)
     rows = [table(id=index, **columns) for index in range(70_000)]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", OversizedBlockWarning)
+    with warnings.catch_warnings(action="ignore", category=OversizedBlockWarning):
         store.apply_block(block(1), rows)
     assert len(feed(store)) == 1
     fetched = store.get_many(table, range(70_000))

@@ -8,6 +8,7 @@ from state_store import (
     InvalidValueError,
     Key,
     NoSuchBlockError,
+    Store,
     UInt256,
 )
 from state_store_conformance.checks import amounts, retains
@@ -22,9 +23,8 @@ class Supply(Entity):
     cap: int | None = None
 
 
-@case
-def a_view_stays_at_its_height_while_the_tip_moves_on(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def a_view_stays_at_its_height_while_the_tip_moves_on(store: Store) -> None:
     store.apply_block(block(1), [put("a", 1), put("b", 2)])
     view = store.at()
     assert (view.height, view.count(Account)) == (1, 2)
@@ -41,9 +41,8 @@ def a_view_stays_at_its_height_while_the_tip_moves_on(stores: Stores) -> None:
     assert store.at(hash_of(1)).height == 1
 
 
-@case
-def a_view_never_switches_branch(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def a_view_never_switches_branch(store: Store, stores: Stores) -> None:
     count_up(store, [9, 10])
     views = [store.at(), store.at(10), store.at(hash_of(10))]
     other = stores.open(Account)
@@ -62,9 +61,8 @@ def a_view_never_switches_branch(stores: Stores) -> None:
     assert store.at().get(Account, "k") == put("k", -10)
 
 
-@case
-def a_view_outlives_a_revert_to_its_own_height(stores: Stores) -> None:
-    store = stores.open(Account)
+@case(Account)
+def a_view_outlives_a_revert_to_its_own_height(store: Store) -> None:
     count_up(store, [5])
     view = store.at()
     count_up(store, [6, 7])
@@ -72,9 +70,8 @@ def a_view_outlives_a_revert_to_its_own_height(stores: Stores) -> None:
     assert view.get(Account, "k") == put("k", 5)
 
 
-@case_keeping_all
-def a_view_ends_with_a_rewrite_at_or_below_its_height(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def a_view_ends_with_a_rewrite_at_or_below_its_height(store: Store, stores: Stores) -> None:
     count_up(store, [4, 5, 6])
     below, at, above = store.at(4), store.at(5), store.at(6)
     stores.open(Account).write_block(block(5), [put("k", 50)])
@@ -85,9 +82,8 @@ def a_view_ends_with_a_rewrite_at_or_below_its_height(stores: Stores) -> None:
         assert caught.value.reason == "rewritten"
 
 
-@case_keeping_all
-def a_view_is_refused_once_its_height_is_pruned(stores: Stores) -> None:
-    store = stores.open(Account)
+@case_keeping_all(Account)
+def a_view_is_refused_once_its_height_is_pruned(store: Store, stores: Stores) -> None:
     count_up(store, range(1, 11))
     view = store.at(2)
     stores.open(Account, retention=3, finality_depth=3).prune()
@@ -95,9 +91,8 @@ def a_view_is_refused_once_its_height_is_pruned(stores: Stores) -> None:
         view.get(Account, "k")
 
 
-@case_keeping_all
-def a_sum_is_exact_past_the_width_of_its_column(stores: Stores) -> None:
-    store = stores.open(Supply)
+@case_keeping_all(Supply)
+def a_sum_is_exact_past_the_width_of_its_column(store: Store) -> None:
     caps = {"a": 2**63 - 1, "b": 2**63 - 1, "c": None}
     store.apply_block(block(1), [Supply(token=t, total=2**256 - 1, cap=caps[t]) for t in caps])
     assert store.at().sum(Supply, "total") == 3 * (2**256 - 1)
@@ -108,7 +103,7 @@ def a_sum_is_exact_past_the_width_of_its_column(stores: Stores) -> None:
             store.at().sum(Supply, field)
 
 
-@case_keeping_all
+@case_keeping_all()
 def arrow_tables_hold_wide_integers_as_decimal_text(stores: Stores) -> None:
     pytest.importorskip("pyarrow")
     store = stores.open(Supply)
