@@ -79,7 +79,7 @@ class View:
         if not (field in list(codec.fields) and codec.types[field].numeric):
             raise InvalidValueError(f"{codec.name} has no numeric field {show(field)} to sum")
         codec = codec.only(field)
-        position, decode = codec.positions[field], codec.types[field].decode
+        position, decode = codec.table.positions[field], codec.types[field].decode
         stored = (row[position] for rows in self._pages(codec) for row in rows)
         present = (value for value in stored if value is not None)
         values = map(decode, present) if decode else present

@@ -9,10 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from state_store.errors import (
-    InvalidValueError,
-    show,
-)
+from state_store.errors import InvalidValueError, show
 from state_store.extras import needs
 from state_store.files.columns import FileColumns
 from state_store.reads import arrow
@@ -114,7 +111,7 @@ def write_csv(
             if field_type.textual:
                 _check_text(codec, name, table[name], rows, allow_formulas)
             elif pa.types.is_binary(table[name].type) or pa.types.is_temporal(table[name].type):
-                n = codec.positions[name]
+                n = codec.table.positions[name]
                 text = arrow.text_array(field_type, [row[n] for row in rows])
                 table = table.set_column(table.column_names.index(name), name, text)
         return table

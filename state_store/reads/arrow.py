@@ -35,7 +35,7 @@ def to_array(field_type: FieldType, stored: Sequence[Any]) -> Any:
 
 def to_table(codec: Codec, pages: Iterable[Sequence[StoredRow]]) -> Any:
     """An Arrow table of the declared fields."""
-    columns = [(codec.positions[name], codec.types[name]) for name in codec.fields]
+    columns = [(codec.table.positions[name], codec.types[name]) for name in codec.fields]
     schema = pa.schema([(name, type_of(codec.types[name])) for name in codec.fields])
     batches = (
         pa.record_batch(

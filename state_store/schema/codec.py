@@ -64,12 +64,9 @@ class Codec:
         self.kind = declaration.kind
         self.table = table = table_of(declaration, cls.__types__)
         self.fields = {field.name: field for field in declaration.id + declaration.fields}
-        self.positions = table.positions
         self.types = cls.__types__
         #: For each field, an encoder that also enforces its limit on size.
         self.encoders = {name: self._encoder(field) for name, field in self.fields.items()}
-        self._fixed_size = sum(column.type.size or 0 for column in table.columns)
-        self._unsized = [n for n, column in enumerate(table.columns) if column.type.size is None]
         self._no_values = (None,) * len(declaration.fields)
         self._compile()
 
@@ -111,13 +108,6 @@ class Codec:
     def deletion(self, key: StoredKey, height: int) -> StoredRow:
         """The row that records a delete. Its range is empty, so no read sees it."""
         return (*self.table.parts(key), height, height, *self._no_values)
-
-    def size(self, rows: Iterable[StoredRow], count: int) -> int:
-        """An upper bound on the bytes of the values in `count` stored rows."""
-        size = self._fixed_size * count
-        for n in self._unsized:
-            size += sum([stored_size(row[n]) for row in rows if row[n]])
-        return size
 
     def _encoder(self, field: Field) -> Callable[[Any], Any]:
         field_type = self.types[field.name]
@@ -176,7 +166,7 @@ class Codec:
         def assignments(source: Callable[[int], str]) -> str:
             """The code that fills a row. `source` gives the expression for a stored column."""
             return "; ".join(
-                f"values[{name!r}] = {decoded[name].replace('@', source(self.positions[name]))}"
+                f"values[{name!r}] = {decoded[name].replace('@', source(table.positions[name]))}"
                 for name in names
             )
 
@@ -188,7 +178,7 @@ class Codec:
         ids = range(table.width)
         key, unpack = "{}", "k0 = key"
         if table.width > 1:
-            key = "fitting(({}))" if any(n in ids for n in self._unsized) else "({})"
+            key = "({})" if all(self.types[name].size for name in table.id) else "fitting(({}))"
             unpack = f"{', '.join(f'k{n}' for n in ids)} = key if type(key) is tuple else None"
         values = [encoded[column.name] for column in table.columns[table.width :]]
         source = _SOURCE.format(
