@@ -18,7 +18,8 @@ from state_store.cli.arguments import (
     table_named,
     writing,
 )
-from state_store.cli.output import counted, exact
+from state_store.cli.output import counted
+from state_store.fields.text import exact_json
 from state_store.store import Store
 
 
@@ -73,7 +74,7 @@ def export(
                 progress=progress,
             )
     if json:
-        output.write_json({"file": str(file), "rows": done.rows, "height": exact(done.height)})
+        output.write_json({"file": str(file), "rows": done.rows, "height": exact_json(done.height)})
     else:
         block = "" if done.height is None else f" as of block {done.height}"
         output.say(f"Wrote {counted(done.rows, 'row')}{block} to {file}.")
@@ -127,8 +128,6 @@ def copy(
     # A read-only handle would leave SQLite's -wal and -shm files beside a backup.
     with writing(target, there) as made:
         tip, names = made.tip(), list(made.entities)
-    if json:
-        output.write_json({"tip": exact(tip), "tables": names})
-    else:
-        reached = "" if tip is None else f", up to block {tip}"
-        output.write(f"Copied {counted(len(names), 'table')}{reached}.")
+    reached = "" if tip is None else f", up to block {tip}"
+    text = f"Copied {counted(len(names), 'table')}{reached}."
+    output.write_outcome(json, {"tip": exact_json(tip), "tables": names}, text)

@@ -9,7 +9,8 @@ import typer
 
 from state_store.cli import output
 from state_store.cli.arguments import Json, Namespace, TableName, Url, reading, table_named, writing
-from state_store.cli.output import counted, exact
+from state_store.cli.output import counted
+from state_store.fields.text import exact_json
 from state_store.jobs import Job, Jobs
 from state_store.jobs.importing.request import Dates
 from state_store.results import Progress
@@ -73,10 +74,7 @@ def import_files(
                 progress=report,
             )
         gaps = store.coverage(cls).gaps if cls.__declaration__.in_blocks else []
-    if json:
-        output.write_json(_describe(job))
-    else:
-        output.write(_outcome(job))
+    output.write_outcome(json, _describe(job), _outcome(job))
     if gaps:
         output.note(_gap(job, *gaps[0]))
 
@@ -109,10 +107,8 @@ def cancel(url: Url, id: JobId, namespace: Namespace = None, json: Json = False)
     """Remove a job and its upload. What it has loaded stays."""
     with writing(url, namespace) as store:
         job = Jobs(store).cancel(id)
-    if json:
-        output.write_json(_describe(job))
-    else:
-        output.write(f"Removed job {job.id}, which had loaded {counted(job.loaded, 'row')}.")
+    text = f"Removed job {job.id}, which had loaded {counted(job.loaded, 'row')}."
+    output.write_outcome(json, _describe(job), text)
 
 
 def worker(
@@ -212,7 +208,7 @@ def _describe(job: Job) -> dict[str, Any]:
         "removed": job.removed,
         "rows": job.rows,
         "loaded": job.loaded,
-        "first": exact(job.first),
-        "last": exact(job.last),
+        "first": exact_json(job.first),
+        "last": exact_json(job.last),
         "error": job.error,
     }

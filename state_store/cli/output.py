@@ -60,13 +60,13 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def exact(number: int | None) -> int | str | None:
-    """A height as `to_dict` gives integers: as text if a double cannot hold it."""
-    return number if number is None or abs(number) < 2**53 else str(number)
-
-
 def write_json(value: object) -> None:
     write(json.dumps(value))
+
+
+def write_outcome(as_json: bool, value: object, text: str) -> None:
+    """Print how a command ended: `value` for a program, or `text` for a person."""
+    write(json.dumps(value) if as_json else text)
 
 
 def _batches(rows: Iterable[T], length: Callable[[T], int]) -> Iterator[list[T]]:

@@ -5,7 +5,8 @@ from typing import Any
 
 from state_store.cli import output
 from state_store.cli.arguments import Json, Namespace, Url, reading
-from state_store.cli.output import counted, exact
+from state_store.cli.output import counted
+from state_store.fields.text import exact_json
 from state_store.results import Coverage, TableSummary
 from state_store.schema.codec import codec_of
 
@@ -24,12 +25,12 @@ def info(url: Url, namespace: Namespace = None, json: Json = False) -> None:
     top = {
         "backend": backend,
         "format": summary.format,
-        "tip": exact(tip),
+        "tip": exact_json(tip),
         "time": block.time.isoformat() if block and block.time else None,
-        "floor": exact(max(floors, default=None)),
+        "floor": exact_json(max(floors, default=None)),
     }
     cursors = [
-        {"key": it.key, "value": it.value, "height": exact(it.height), "stale": it.stale}
+        {"key": it.key, "value": it.value, "height": exact_json(it.height), "stale": it.stale}
         for it in summary.cursors
     ]
     if json:
@@ -64,7 +65,7 @@ def _line(table: TableSummary, cls: type[Any] | None) -> list[object]:
 
 def _describe(table: TableSummary, cls: type[Any] | None) -> dict[str, object]:
     def spans(pairs: Sequence[tuple[int, int]]) -> list[object]:
-        return [[exact(first), exact(last)] for first, last in pairs]
+        return [[exact_json(first), exact_json(last)] for first, last in pairs]
 
     codec, coverage = cls and codec_of(cls), table.coverage
     return {
@@ -73,13 +74,13 @@ def _describe(table: TableSummary, cls: type[Any] | None) -> dict[str, object]:
         "id": codec and codec.table.id,
         "fields": codec and {name: field.describe() for name, field in codec.fields.items()},
         "writes": table.writes,
-        "floor": exact(table.floor),
+        "floor": exact_json(table.floor),
         "coverage": coverage
         and {
-            "start": exact(coverage.start),
+            "start": exact_json(coverage.start),
             "ranges": spans(coverage.ranges),
             "gaps": spans(coverage.gaps),
-            "consensus_height": exact(coverage.consensus_height),
+            "consensus_height": exact_json(coverage.consensus_height),
         },
     }
 

@@ -26,8 +26,8 @@ from state_store.cli.arguments import (
     to_reference,
     to_time,
 )
-from state_store.cli.output import exact
 from state_store.errors import InvalidValueError
+from state_store.fields.text import exact_json
 from state_store.limits import MAX_PAGE
 from state_store.results import Change, Committed
 from state_store.schema.codec import codec_of, to_dict
@@ -137,7 +137,7 @@ def _events(
     for number, group in groupby(events, lambda event: event[0].number):
         if len(rows) >= limit:
             return rows, [rows[-1]["_block"]]
-        rows += ({"_block": exact(number), **to_dict(row)} for _, row in group)
+        rows += ({"_block": exact_json(number), **to_dict(row)} for _, row in group)
     return rows, None
 
 
@@ -168,7 +168,7 @@ def history(
             header, rows = fields, ([item[name] for name in fields] for item in items)
         else:
             items = (
-                {"lower": exact(lower), "upper": exact(upper), "row": to_dict(row)}
+                {"lower": exact_json(lower), "upper": exact_json(upper), "row": to_dict(row)}
                 for row, lower, upper in store.history(
                     cls, wanted, optional_reference(first), optional_reference(last)
                 )
@@ -249,7 +249,9 @@ def watch(
         entities = [table_named(store, name) for name in tables] if tables else None
         for item in store.subscribe(entities, after=after, timeout=timeout):
             if json:
-                fields = {k: exact(v) if type(v) is int else v for k, v in asdict(item).items()}
+                fields = {
+                    k: exact_json(v) if type(v) is int else v for k, v in asdict(item).items()
+                }
                 output.write_json({"kind": type(item).__name__.lower(), **fields})
             elif isinstance(item, Committed):
                 heights = f"{item.first} to {item.last}" if item.first < item.last else item.last

@@ -22,9 +22,10 @@ from state_store.cli.arguments import (
     to_time,
     writing,
 )
-from state_store.cli.output import counted, exact
+from state_store.cli.output import counted
 from state_store.cli.secrets import hide
 from state_store.errors import BackendError, DeclarationError
+from state_store.fields.text import exact_json
 from state_store.results import RevertReport
 from state_store.schema.declarations import is_table
 from state_store.storage.layout import FORMAT_VERSION
@@ -51,10 +52,7 @@ def migrate(
     ):
         store.migrate(progress=progress)
         names = list(store.entities)
-    if json:
-        output.write_json({"tables": names})
-    else:
-        output.write(f"Up to date: {', '.join(names)}.")
+    output.write_outcome(json, {"tables": names}, f"Up to date: {', '.join(names)}.")
 
 
 def _declared(name: str) -> list[Any]:
@@ -111,7 +109,7 @@ def revert(
             with output.progress("Reverting"):
                 report = store.revert_to(block)
     if json:
-        output.write_json(report._asdict() | {"tip": exact(report.tip), "dry_run": dry_run})
+        output.write_json(report._asdict() | {"tip": exact_json(report.tip), "dry_run": dry_run})
     elif report.tip == tip:
         output.write("Nothing is above that block.")
     else:
@@ -140,10 +138,8 @@ def drop(url: Url, yes: Yes = False, namespace: Namespace = None, json: Json = F
             output.confirm(plan, "Drop it?")
         with output.progress("Dropping"):
             store.drop()
-    if json:
-        output.write_json({"dropped": names})
-    else:
-        output.write(f"Dropped the store and its {counted(len(names), 'table')}.")
+    text = f"Dropped the store and its {counted(len(names), 'table')}."
+    output.write_outcome(json, {"dropped": names}, text)
 
 
 def prune(
@@ -170,7 +166,7 @@ def prune(
         report = store.prune(max_versions)
     if json:
         output.write_json(
-            report._asdict() | {"tip": exact(report.tip), "floor": exact(report.floor)}
+            report._asdict() | {"tip": exact_json(report.tip), "floor": exact_json(report.floor)}
         )
     else:
         floor = "there is no floor" if report.floor is None else f"the floor is {report.floor}"
@@ -200,10 +196,8 @@ def compact(
             hours_after=timedelta(days=hours_after),
             days_after=timedelta(days=days_after),
         )
-    if json:
-        output.write_json({"samples_deleted": removed})
-    else:
-        output.write(f"Deleted {counted(removed, 'sample')}.")
+    text = f"Deleted {counted(removed, 'sample')}."
+    output.write_outcome(json, {"samples_deleted": removed}, text)
 
 
 def verify(url: Url, namespace: Namespace = None, json: Json = False) -> None:

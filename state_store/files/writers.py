@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 
 from state_store.errors import InvalidValueError, show
 from state_store.extras import needs
+from state_store.fields.text import exact_json
 from state_store.files.columns import FileColumns
 from state_store.reads import arrow
 from state_store.results import Progress
@@ -75,8 +76,7 @@ def write_json_lines(file: BinaryIO, columns: FileColumns, stored: Iterable[Rows
             if columns.time:
                 values = {columns.time: time and time.isoformat(), **values}
             if columns.height:
-                height = row[codec.table.lower]
-                values = {columns.height: height if height < 2**53 else str(height), **values}
+                values = {columns.height: exact_json(row[codec.table.lower]), **values}
             file.write(dump(values).encode() + b"\n")
 
 
