@@ -10,19 +10,10 @@ from typing import Any, NamedTuple
 from state_store.bookkeeping.bundles import bundle_of, bundle_span
 from state_store.bookkeeping.head import Head
 from state_store.bookkeeping.reader import Reader
-from state_store.errors import (
-    BackendError,
-    BlockNotRetainedError,
-    NoSuchBlockError,
-)
+from state_store.errors import BackendError, BlockNotRetainedError, NoSuchBlockError
 from state_store.extras import needs
 from state_store.files.columns import FileColumns, has_fractions
-from state_store.files.writers import (
-    REVISION_KEY,
-    RowCounter,
-    replacing,
-    write_parquet,
-)
+from state_store.files.writers import REVISION_KEY, RowCounter, replacing, write_parquet
 from state_store.reads import history
 from state_store.reads.references import Pin
 from state_store.results import Progress

@@ -10,9 +10,7 @@ from typing import BinaryIO, NamedTuple
 
 from state_store.blocks import BlockRef, check_span
 from state_store.bookkeeping.reader import Reader
-from state_store.errors import (
-    InvalidValueError,
-)
+from state_store.errors import InvalidValueError
 from state_store.files.bundles import BundlesExported, export_bundles
 from state_store.files.columns import FileColumns, has_fractions
 from state_store.files.writers import (

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import msgspec
 
 from state_store.bookkeeping.draft import Draft
 from state_store.bookkeeping.reader import Reader
-from state_store.bookkeeping.transactions import Transactions
 from state_store.errors import BackendError, JobError, show
 from state_store.jobs.job import Job
 from state_store.storage import PAGE, Lookup, Scan, StoredRow, Upsert
@@ -37,16 +34,6 @@ def put(draft: Draft, job: Job) -> Job:
     id, state = fields.pop("id"), fields.pop("state")
     draft.writes.append(Upsert(JOBS, [id, state, msgspec.json.encode(fields).decode()]))
     return job
-
-
-def change(transactions: Transactions, id: str, edit: Callable[[Job], Job]) -> Job:
-    """Replace a job with what `edit` makes of it, unless another commit gets in between."""
-
-    def plan(draft: Draft) -> Job:
-        job = get(draft.reader, id)
-        return job if (edited := edit(job)) is job else put(draft, edited)
-
-    return transactions.run(plan)
 
 
 def _load(row: StoredRow) -> Job:

@@ -97,11 +97,13 @@ class Jobs:
             raise JobError(f"job {id} is staged in {job.staging}; commit it with that staging")
         if not staging.exists(id) and self.get(id).state == "initialized":
             raise JobError(f"job {id} has no file yet; put one at its upload URL, then commit")
-        return ledger.change(
-            self._transactions,
-            id,
-            lambda job: replace(job, state="committed") if job.state == "initialized" else job,
-        )
+
+        def plan(draft: Draft) -> Job:
+            job = self.get(id)
+            waiting = job.state == "initialized"
+            return ledger.put(draft, replace(job, state="committed")) if waiting else job
+
+        return self._transactions.run(plan)
 
     def cancel(self, id: str) -> Job:
         """Remove a job, in any state, and its upload. Returns the job as it last was.
@@ -201,7 +203,13 @@ class Jobs:
         if not codec.declaration.in_blocks and (request.first, request.last) != (None, None):
             raise InvalidValueError(f"{codec.name} is not written in blocks, so it has no range")
         if values:
-            request = _with_values(codec, request, values)
+            with needs("files"):
+                from state_store.jobs.importing import columns, fixed_values
+
+            request = replace(request, values=fixed_values.as_text(codec, values))
+            # Bad values are refused now, before anyone uploads a file for them.
+            fixed_values.stored_forms(codec, request)
+            columns.Matcher(codec, request)
         return Job(
             id=uuid.uuid4().hex,
             state="initialized",
@@ -253,17 +261,6 @@ def _request(
         last=None if last is None else to_height(last, "a range's last"),
         overwrite=bool(overwrite),
     )
-
-
-def _with_values(codec: Codec, request: Request, values: Mapping[str, object]) -> Request:
-    """Bad values are refused now, before anyone uploads a file for them."""
-    with needs("files"):
-        from state_store.jobs.importing import columns, fixed_values
-
-    request = replace(request, values=fixed_values.as_text(codec, values))
-    fixed_values.stored_forms(codec, request)
-    columns.Matcher(codec, request)
-    return request
 
 
 def _existing(path: FilePath) -> str:

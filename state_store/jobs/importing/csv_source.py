@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import islice, tee
 from pathlib import Path
@@ -45,18 +45,14 @@ class CsvSource(Source):
             raise InvalidValueError(
                 "its first rows hold no header; the first row names the columns"
             )
-        _, self.separator, self._names, self._header_row, used = found
+        _, self.separator, self.names, self._header_row, used = found
         self._offset = size - len("".join(lines[used:]).encode("utf-8", "surrogateescape"))
         #: Whether the writer put a space after each separator.
-        self._padded = len(self._names) > 1 and all(name[:1] == " " for name in self._names[1:])
+        self._padded = len(self.names) > 1 and all(name[:1] == " " for name in self.names[1:])
         self._width = self._row_width()
-        self._names = self._names[: self._width]
+        self.names = self.names[: self._width]
         #: The columns whose cells are known to be quoted wherever they have spaces around them.
         self._quoted: set[int] = set()
-
-    @property
-    def names(self) -> Sequence[str]:
-        return self._names
 
     def count(self, exact: bool) -> int:
         if exact:
@@ -78,7 +74,7 @@ class CsvSource(Source):
             quoted = '"' + cell.replace('"', '""') + '"'
             if value != value.strip() and quoted not in text and "".join(record).strip():
                 raise InvalidValueError(
-                    f"row {row}, column {show(self._names[n])}: {show(value)} has a space around "
+                    f"row {row}, column {show(self.names[n])}: {show(value)} has a space around "
                     "it, which would make it another key; remove the space, or quote the cell"
                 )
         self._quoted.add(n)
@@ -117,14 +113,14 @@ class CsvSource(Source):
 
     def _row_width(self) -> int:
         """The header's width, unless the first rows all end in more empty cells, or in fewer."""
-        named = max(n for n, name in enumerate(self._names, 1) if name.strip())
+        named = max(n for n, name in enumerate(self.names, 1) if name.strip())
         widths = set()
         with suppress(csv.Error):
             for _, cells, _ in islice(self._records(), _HEAD_ROWS):
                 if "".join(cells).strip():
-                    surplus = "".join(cells[len(self._names) :]).strip()
-                    widths.add(len(self._names) if surplus or len(cells) < named else len(cells))
-        return widths.pop() if len(widths) == 1 else len(self._names)
+                    surplus = "".join(cells[len(self.names) :]).strip()
+                    widths.add(len(self.names) if surplus or len(cells) < named else len(cells))
+        return widths.pop() if len(widths) == 1 else len(self.names)
 
     def _batches(self, wanted: Collection[int]) -> Iterator[Batch]:
         if self._offset >= self._path.stat().st_size:
@@ -138,13 +134,13 @@ class CsvSource(Source):
                 while blank and blank[0] <= rows[-1].as_py():
                     rows = pc.add(rows, pc.greater_equal(rows, blank.pop(0)).cast(pa.int64()))
                 row = rows[-1].as_py() + 1
-                for surplus in batch.columns[len(self._names) :]:
+                for surplus in batch.columns[len(self.names) :]:
                     filled = pc.match_substring_regex(surplus, r"\S")
                     if (n := pc.index(filled, True).as_py()) >= 0:
                         raise self._ragged(rows[n].as_py(), self._width)
-                if all(column.null_count for column in batch.columns[: len(self._names)]):
+                if all(column.null_count for column in batch.columns[: len(self.names)]):
                     filled = batch.columns[0].is_valid()
-                    for column in batch.columns[1 : len(self._names)]:
+                    for column in batch.columns[1 : len(self.names)]:
                         filled = pc.or_(filled, column.is_valid())
                     batch, rows = batch.filter(filled), rows.filter(filled)
                 yield Batch(rows, {n: self._decoded(batch.column(n), rows, n) for n in wanted})
@@ -189,8 +185,8 @@ class CsvSource(Source):
                 raise self._ragged(*ragged[0]) from None
 
     def _ragged(self, row: int, cells: int) -> InvalidValueError:
-        usual = f"the header has {len(self._names)} columns"
-        if cells == len(self._names):
+        usual = f"the header has {len(self.names)} columns"
+        if cells == len(self.names):
             usual = f"the rows above have {self._width} cells"
         return InvalidValueError(
             f"row {row}: {usual} and this row has {cells}; check its quotes and separators, or "
@@ -203,11 +199,11 @@ class CsvSource(Source):
         except pa.ArrowInvalid:
             cells = (cell or b"" for cell in column.to_pylist())
             bad = next(i for i, it in enumerate(cells) if it.decode(errors="ignore").encode() != it)
-            raise not_utf8(rows[bad].as_py(), self._names[n]) from None
+            raise not_utf8(rows[bad].as_py(), self.names[n]) from None
         if self._padded:
             if (quoted := pc.index(pc.starts_with(text, ' "'), True).as_py()) >= 0:
                 raise InvalidValueError(
-                    f"row {rows[quoted]}, column {show(self._names[n].strip())}: after a space, "
+                    f"row {rows[quoted]}, column {show(self.names[n].strip())}: after a space, "
                     "quotes would be part of the value; remove the spaces after the separators"
                 )
             text = pc.utf8_ltrim(text, " ")

@@ -9,9 +9,7 @@ from state_store.jobs.importing.columns import Matcher
 from state_store.jobs.importing.csv_source import CsvSource
 from state_store.jobs.importing.json_source import JsonSource
 from state_store.jobs.importing.parquet_source import ParquetSource
-from state_store.jobs.importing.source import (
-    Source,
-)
+from state_store.jobs.importing.source import Source
 
 _HEAD_BYTES = 2**20
 

@@ -15,9 +15,8 @@ import pyarrow.compute as pc
 from state_store.blocks import Block
 from state_store.errors import BackendError, InvalidValueError, show
 from state_store.jobs.importing import headers, large_values, removals
-from state_store.jobs.importing.cells import Cells
 from state_store.jobs.importing.columns import ORDER, Match, Matcher, fold
-from state_store.jobs.importing.conversion import ROLES, Converter, target_of
+from state_store.jobs.importing.conversion import ROLES, Cells, Converter, target_of
 from state_store.jobs.importing.fixed_values import stored_forms
 from state_store.jobs.importing.formats import open_source
 from state_store.jobs.importing.request import MAX_ROWS, Request

@@ -31,10 +31,8 @@ class Batch(NamedTuple):
 class Source(Protocol):
     """One file. What is wrong with it raises `InvalidValueError`, which leaves out its name."""
 
+    names: Sequence[str]
     separator: str | None = None
-
-    @property
-    def names(self) -> Sequence[str]: ...
 
     def count(self, exact: bool) -> int:
         """The number of rows. Unless `exact`, a larger number will do if it is quicker to find."""
