@@ -1,6 +1,5 @@
 """`info`: a store at a glance."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from state_store.cli import output
@@ -25,17 +24,18 @@ def info(url: Url, namespace: Namespace = None, json: Json = False) -> None:
     top = {
         "backend": backend,
         "format": summary.format,
-        "tip": exact_json(tip),
+        "tip": tip,
         "time": block.time.isoformat() if block and block.time else None,
-        "floor": exact_json(max(floors, default=None)),
+        "floor": max(floors, default=None),
     }
     cursors = [
-        {"key": it.key, "value": it.value, "height": exact_json(it.height), "stale": it.stale}
+        {"key": it.key, "value": it.value, "height": it.height, "stale": it.stale}
         for it in summary.cursors
     ]
     if json:
         described = [_describe(table, entities.get(table.name)) for table in tables]
-        output.write_json(top | {"bytes": summary.bytes, "tables": described, "cursors": cursors})
+        details = {"bytes": summary.bytes, "tables": described, "cursors": cursors}
+        output.write_json(exact_json(top | details))
         return
     from rich.filesize import decimal
 
@@ -64,9 +64,6 @@ def _line(table: TableSummary, cls: type[Any] | None) -> list[object]:
 
 
 def _describe(table: TableSummary, cls: type[Any] | None) -> dict[str, object]:
-    def spans(pairs: Sequence[tuple[int, int]]) -> list[object]:
-        return [[exact_json(first), exact_json(last)] for first, last in pairs]
-
     codec, coverage = cls and codec_of(cls), table.coverage
     return {
         "name": table.name,
@@ -74,13 +71,13 @@ def _describe(table: TableSummary, cls: type[Any] | None) -> dict[str, object]:
         "id": codec and codec.table.id,
         "fields": codec and {name: field.describe() for name, field in codec.fields.items()},
         "writes": table.writes,
-        "floor": exact_json(table.floor),
+        "floor": table.floor,
         "coverage": coverage
         and {
-            "start": exact_json(coverage.start),
-            "ranges": spans(coverage.ranges),
-            "gaps": spans(coverage.gaps),
-            "consensus_height": exact_json(coverage.consensus_height),
+            "start": coverage.start,
+            "ranges": list(map(list, coverage.ranges)),
+            "gaps": list(map(list, coverage.gaps)),
+            "consensus_height": coverage.consensus_height,
         },
     }
 

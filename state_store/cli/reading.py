@@ -249,10 +249,7 @@ def watch(
         entities = [table_named(store, name) for name in tables] if tables else None
         for item in store.subscribe(entities, after=after, timeout=timeout):
             if json:
-                fields = {
-                    k: exact_json(v) if type(v) is int else v for k, v in asdict(item).items()
-                }
-                output.write_json({"kind": type(item).__name__.lower(), **fields})
+                output.write_json(exact_json({"kind": type(item).__name__.lower(), **asdict(item)}))
             elif isinstance(item, Committed):
                 heights = f"{item.first} to {item.last}" if item.first < item.last else item.last
                 changed = ", ".join(item.entities) or "no rows"

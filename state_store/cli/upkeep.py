@@ -109,7 +109,7 @@ def revert(
             with output.progress("Reverting"):
                 report = store.revert_to(block)
     if json:
-        output.write_json(report._asdict() | {"tip": exact_json(report.tip), "dry_run": dry_run})
+        output.write_json(exact_json(report._asdict()) | {"dry_run": dry_run})
     elif report.tip == tip:
         output.write("Nothing is above that block.")
     else:
@@ -164,14 +164,10 @@ def prune(
         output.progress("Pruning"),
     ):
         report = store.prune(max_versions)
-    if json:
-        output.write_json(
-            report._asdict() | {"tip": exact_json(report.tip), "floor": exact_json(report.floor)}
-        )
-    else:
-        floor = "there is no floor" if report.floor is None else f"the floor is {report.floor}"
-        rest = "" if report.complete else " More are left; run it again."
-        output.write(f"Deleted {counted(report.versions_deleted, 'version')}; {floor}.{rest}")
+    floor = "there is no floor" if report.floor is None else f"the floor is {report.floor}"
+    rest = "" if report.complete else " More are left; run it again."
+    text = f"Deleted {counted(report.versions_deleted, 'version')}; {floor}.{rest}"
+    output.write_outcome(json, exact_json(report._asdict()), text)
 
 
 def compact(

@@ -62,7 +62,7 @@ class Codec:
         self.declaration = declaration = cls.__declaration__
         self.name = declaration.name
         self.kind = declaration.kind
-        self.table = table = table_of(declaration, cls.__types__)
+        self.table = table_of(declaration, cls.__types__)
         self.fields = {field.name: field for field in declaration.id + declaration.fields}
         self.types = cls.__types__
         #: For each field, an encoder that also enforces its limit on size.

@@ -44,7 +44,7 @@ class JsonSource(Source):
         self._replies = first is not None and replies.is_reply(first[1], matcher)
 
     @cached_property
-    def names(self) -> Sequence[str]:
+    def names(self) -> Sequence[str]:  # type: ignore[override]  # mypy takes it for read-only
         # Writers leave out null values, so a key may first appear in the last line.
         names: dict[str, Any] = {}
         for row, values in self._objects():
