@@ -9,7 +9,7 @@ import msgspec
 
 from state_store.bookkeeping.bundles import bundle_of
 from state_store.bookkeeping.reader import Reader
-from state_store.storage import PAGE, Scan, StoredKey, StoredRow, Table
+from state_store.storage import PAGE, Scan, StoredKey, StoredRow, Table, chunks
 from state_store.storage.layout import JOURNAL
 
 #: A longer row would spill out of a SQLite page into one of its own, mostly empty.
@@ -33,8 +33,7 @@ def record(values: list[Any], name: str, height: int, keys: list[StoredKey]) -> 
         values += (name, height, 0, len(keys), packed)
         return
     size = max(1, len(keys) * _PART_BYTES // len(packed))
-    for part, start in enumerate(range(0, len(keys), size)):
-        some = keys[start : start + size]
+    for part, some in enumerate(chunks(keys, size)):
         values += (name, height, part, len(some), _pack(some))
 
 

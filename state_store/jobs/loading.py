@@ -5,11 +5,10 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from heapq import merge
-from itertools import chain as chained
-from itertools import groupby, islice
+from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow.compute as pc
 
@@ -21,14 +20,12 @@ from state_store.hashes import hash_key
 from state_store.jobs.importing.sorted_rows import SortedRows
 from state_store.jobs.lease import LeasedJob
 from state_store.schema.codec import Codec
-from state_store.storage import PAGE, Scan
+from state_store.storage import PAGE, Rows, Scan, chunks
 from state_store.storage.layout import JOURNAL
 from state_store.writes import batching, operations
 from state_store.writes.committer import Committer
 from state_store.writes.encoding import EncodedBlock
 from state_store.writes.operations import Fetched, Replace, UpsertRows
-
-T = TypeVar("T")
 
 
 def load(
@@ -64,24 +61,21 @@ def _digest(paths: Iterable[Path]) -> str:
     return digests.hexdigest()
 
 
-def _chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    items = iter(items)
-    while chunk := list(islice(items, size)):
-        yield chunk
-
-
 def _upsert(committer: Committer, leased: LeasedJob, codec: Codec, given: SortedRows) -> None:
     def advance(draft: Draft, batch: Sequence[UpsertRows]) -> None:
         leased.plan(draft, loaded=leased.job.loaded + sum(it.weight.rows for it in batch))
 
+    def left() -> Iterator[Rows]:
+        loaded = leased.job.loaded
+        for _, rows in sorted_rows.batches():
+            yield rows[loaded:]
+            loaded = max(loaded - len(rows), 0)
+
     leased.note()
     key_of = codec.table.by_primary.key_of
-    left = islice(
-        chained.from_iterable(rows for _, rows in given.batches()), leased.job.loaded, None
-    )
     upserts = (
         UpsertRows(weight, {codec: dict(zip(map(key_of, rows), rows, strict=True))})
-        for weight, rows in batching.pieces(committer.bounds, codec.table, left)
+        for weight, rows in batching.pieces(committer.bounds, codec.table, left())
     )
     committer.commit_in_batches(upserts, advance, lambda *_: leased.note_committed())
 
@@ -121,7 +115,7 @@ class _Ranges:
 
     def _check_none_dead(self) -> None:
         """The store may have taken a block in before the node took it back."""
-        for blocks in _chunks(self._input.dead_blocks(), PAGE):
+        for blocks in chunks(self._input.dead_blocks(), PAGE):
             keys = [hash_key(block.hash) for block in blocks if block.hash]
             for hash, height in hash_index.heights_of(self._reader, keys).items():
                 raise ForkError(
@@ -135,7 +129,7 @@ class _Ranges:
         self._admit(draft(), first, last, last)
         self._committer.plan([self._range(first, first, None)], None, draft())
         end = ChainEnd()
-        for blocks in _chunks(self._input.blocks(), PAGE):
+        for blocks in chunks(self._input.blocks(), PAGE):
             for block in blocks:
                 end = chain.follow(end, block)
             if any(it.hash or it.parent_hash or it.timestamp is not None for it in blocks):

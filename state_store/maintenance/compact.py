@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from datetime import UTC, datetime, timedelta
-from itertools import islice, pairwise
+from itertools import pairwise
 
 from state_store.bookkeeping.transactions import Transactions
 from state_store.errors import InvalidValueError
 from state_store.fields.encodings import encode_as
 from state_store.fields.types import DATETIME
 from state_store.reads.series import MICROSECONDS, bucket_end
-from state_store.storage import PAGE, Erase, Scan, StoredRow
+from state_store.storage import PAGE, Erase, Scan, StoredRow, chunks
 
 _HOUR, _DAY = 3600, 86_400
 #: The most samples that one commit removes.
@@ -39,7 +39,7 @@ def compact(
             stored = reader.walk(Scan(buckets, PAGE, columns=buckets.primary))
             # A sample only ever gives way to a later one, so no concurrent write can undo this.
             superseded = (key for key, later in pairwise(stored) if widened(key) == widened(later))
-            while keys := list(islice(superseded, _STEP)):
+            for keys in chunks(superseded, _STEP):
                 transactions.write(Erase(buckets, keys))
                 removed += len(keys)
     return removed

@@ -26,7 +26,7 @@ from state_store.reads import history
 from state_store.reads.references import Pin, locate
 from state_store.results import Progress
 from state_store.schema.codec import Codec
-from state_store.storage import EVERYTHING, PAGE, Erase, Scan, StoredRow, Table
+from state_store.storage import EVERYTHING, PAGE, Erase, Scan, StoredRow, Table, chunks
 from state_store.storage.layout import BLOCKS, BUNDLES, CURSORS, JOURNAL, LOG
 from state_store.storage.versions import ending_at, holds, is_delete
 from state_store.writes import operations
@@ -163,12 +163,12 @@ class _Copy:
             ),
         )
         for codec in moment.codecs:
-            table = codec.table
-            rows = walk(Scan(table, self._source.page_rows(codec)))
+            table, page = codec.table, self._source.page_rows(codec)
+            rows = walk(Scan(table, page))
             if codec.declaration.in_blocks:
                 kept, lower = self._kept(table.name), table.lower
                 rows = (row for row in rows if kept(row[lower]))
-            self._insert(table, self._versions(table, rows) if table.versioned else rows)
+            self._insert(table, self._versions(table, rows) if table.versioned else rows, page)
         self._insert(CURSORS, moment.cursors)
         transactions.run(self._cover_settled)
         self._target.commit_in_batches(self._recent_ranges())
@@ -210,7 +210,7 @@ class _Copy:
         if unended:
             yield ending_at(table, unended, None)
 
-    def _insert(self, table: Table, rows: Iterable[StoredRow]) -> None:
+    def _insert(self, table: Table, rows: Iterable[StoredRow], page: int = PAGE) -> None:
         count = 0
 
         def done(copied: Sequence[CopyRows], _: Head) -> None:
@@ -218,7 +218,7 @@ class _Copy:
             self._progress(table.name, count := count + sum(len(it.rows) for it in copied))
             self._moment.check(self._moment.settled)
 
-        cut = pieces(self._target.bounds, table, rows)
+        cut = pieces(self._target.bounds, table, chunks(rows, page))
         self._target.commit_in_batches(
             (CopyRows(weight, table, some) for weight, some in cut), done=done
         )

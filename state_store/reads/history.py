@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import chain, groupby, islice
+from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any
 
@@ -15,7 +15,7 @@ from state_store.bookkeeping.reader import Reader
 from state_store.reads.references import check_order, locate, pin_at
 from state_store.results import Change, Version
 from state_store.schema.codec import Codec
-from state_store.storage import Lookup, Query, Rows, Scan, Seek, pages
+from state_store.storage import Lookup, Query, Rows, Scan, Seek, chunks, pages
 from state_store.storage.versions import holding, without_deletes
 
 
@@ -61,8 +61,7 @@ def changes(reader: Reader, codec: Codec, a: object, b: object) -> Iterator[list
     keys = sorted(journal.summarise(table, parts).keys)
     read()
     values, size = table.fields, reader.page_rows(codec)
-    for start in range(0, len(keys), size):
-        some = keys[start : start + size]
+    for some in chunks(keys, size):
         results = read(*(Seek(table, some, pin.height) for pin in pins))
         before, after = (
             {table.key_of(row): row for row in holding(table, rows, pin.height)}
@@ -95,6 +94,6 @@ def writes(reader: Reader, codec: Codec, first: int, last: int) -> Iterator[Rows
         for height, parts in by_height
         for key in sorted(chain.from_iterable(keys for _, _, keys in parts))
     )
-    while some := list(islice(wanted, size)):
+    for some in chunks(wanted, size):
         rows = reader.rows(Lookup(table.by_primary, some))
         yield sorted(rows, key=itemgetter(table.lower, *range(table.width)))

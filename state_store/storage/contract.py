@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from operator import itemgetter
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -21,6 +22,7 @@ from state_store.errors import ConfigurationError, show
 from state_store.fields.encodings import stored_size
 from state_store.fields.types import FieldType
 
+T = TypeVar("T")
 StoredKey: TypeAlias = Any
 StoredRow: TypeAlias = tuple[Any, ...]
 Rows: TypeAlias = list[StoredRow]
@@ -354,3 +356,10 @@ def pages(read: Callable[[Scan], list[StoredRow]], scan: Scan) -> Iterator[list[
             return
         after = tuple(rows[-1][names.index(name)] for name in order)
         scan = replace(scan, after=after, **{"last" if scan.reverse else "first": None})
+
+
+def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """Items in lists of up to `size`."""
+    items = iter(items)
+    while chunk := list(islice(items, size)):
+        yield chunk

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Iterator
-from itertools import islice
 
 from state_store.errors import OversizedBlockWarning
-from state_store.storage import BatchBounds, Rows, StoredRow, Table
+from state_store.storage import BatchBounds, Rows, Table, chunks
 from state_store.writes.operations import Append, Operation, Replace, Weight, moves_chain
 
 #: A commit needs statements for the head, the block records, the journal, the bundles, the cursors
@@ -56,18 +55,15 @@ def batches(bounds: BatchBounds, operations: Iterable[Operation]) -> Iterator[li
 
 
 def pieces(
-    bounds: BatchBounds, table: Table, rows: Iterable[StoredRow]
+    bounds: BatchBounds, table: Table, pages: Iterable[Rows]
 ) -> Iterator[tuple[Weight, Rows]]:
     """Rows that need not share a commit, cut small enough to be packed into batches."""
-    rows, most = iter(rows), bounds.rows_per_statement
-    while some := list(islice(rows, most)):
-        size = table.size(some, len(some))
-        if len(some) > 1 and size > bounds.bytes // 8:
-            yield from ((Weight(1, table.size([row], 1), [table]), [row]) for row in some)
-            most = max(1, len(some) * bounds.bytes // (8 * size))
-        else:
-            yield Weight(len(some), size, [table]), some
-            most = min(2 * most, bounds.rows_per_statement)
+    for page in pages:
+        for rows in chunks(page, bounds.rows_per_statement):
+            if (size := table.size(rows, len(rows))) <= bounds.bytes // 8:
+                yield Weight(len(rows), size, [table]), rows
+            else:
+                yield from ((Weight(1, table.size([row], 1), [table]), [row]) for row in rows)
 
 
 def warn_if_oversized(bounds: BatchBounds, height: int, weight: Weight) -> None:

@@ -15,7 +15,7 @@ from state_store.bookkeeping.draft import Draft
 from state_store.bookkeeping.reader import Reader
 from state_store.errors import InvalidValueError
 from state_store.schema.codec import Codec
-from state_store.storage import End, Erase, Insert, Seek, StoredKey, Table, Upsert
+from state_store.storage import End, Erase, Insert, Seek, StoredKey, Table, Upsert, chunks
 from state_store.storage.layout import BUNDLES, JOURNAL
 from state_store.writes.encoding import EncodedBlock, RowsByKey
 
@@ -168,8 +168,7 @@ def _link_versions(
     if top > last:
         later = draft.reader.rows(Seek(table, keys, last, forward=True))
         following = {table.key_of(row): row[lower] for row in later}
-    for start in range(0, len(keys), _KEYS_TO_A_PASS):
-        some = keys[start : start + _KEYS_TO_A_PASS]
+    for some in chunks(keys, _KEYS_TO_A_PASS):
         values: list[Any] = []
         uppers: list[int | None] = []
         for key in some:
