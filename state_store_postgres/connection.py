@@ -27,7 +27,7 @@ from psycopg.pq import ExecStatus, Format, PipelineStatus, TransactionStatus
 from psycopg.pq.abc import PGconn, PGresult
 
 from state_store.storage import StoredRow
-from state_store_postgres.forms import Command
+from state_store_postgres.encoding import Command
 
 T = TypeVar("T")
 

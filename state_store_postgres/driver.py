@@ -26,9 +26,9 @@ from state_store.sql.storage import Driver
 from state_store.storage import StoredRow
 from state_store.storage.retry import Backoff
 from state_store_postgres.connection import COMMIT, Connection
+from state_store_postgres.encoding import Command, command, copy_data, stored_rows
 from state_store_postgres.endpoint import Endpoint
 from state_store_postgres.engine import async_reading_engine, reading_engine
-from state_store_postgres.forms import Command, command, copy_data, stored_rows
 from state_store_postgres.pool import Pool
 from state_store_postgres.statements import STALE_REVISION, Loading, Reading
 

@@ -17,8 +17,8 @@ from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 from state_store.errors import ClosedError
 from state_store.storage.retry import Backoff
 from state_store_postgres.connection import Connection
+from state_store_postgres.encoding import Command
 from state_store_postgres.endpoint import Endpoint
-from state_store_postgres.forms import Command
 from state_store_postgres.statements import PLANNER
 
 MAX_CONNECTIONS = 10

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import io
 import os
 import sqlite3
-from collections.abc import Callable, Generator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from threading import get_ident
@@ -66,8 +65,19 @@ class LocalDriver(Driver):
     def write(self, replace_head: Statement | None, statements: Sequence[Statement]) -> bool:
         return self._retrying(self._write, replace_head, statements)
 
-    def exclusive(self) -> AbstractContextManager[object]:
-        return self._retrying(lambda: _entered(self._transaction()))
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        transaction: Iterator[None] = iter(())
+
+        def begin() -> None:
+            nonlocal transaction
+            next(transaction := self._transaction())
+
+        try:
+            self._retrying(begin)
+            yield
+        finally:
+            next(transaction, None)
 
     def close(self) -> None:
         self._closed = True
@@ -147,8 +157,8 @@ class LocalDriver(Driver):
             ignore_statistics(connection.cursor)
             connection.schema_version = version
 
-    def _transaction(self) -> Generator[None, None, None]:
-        """Holds the writer's connection, in a write transaction, until it is closed."""
+    def _transaction(self) -> Iterator[None]:
+        """Holds the writer's connection, in a write transaction, between its two steps."""
         connection = self._pool.for_writing()
         with connection.lock:
             try:
@@ -271,23 +281,6 @@ def _run_on_disk(cursor: sqlite3.Cursor, sql: str) -> None:
         cursor.execute(sql)
     finally:
         cursor.execute("PRAGMA temp_store = MEMORY")
-
-
-def _entered(steps: Generator[None, None, None]) -> AbstractContextManager[object]:
-    """Run a generator to its `yield`, and return a context manager that closes it.
-
-    Ctrl-C can land as a Python `__exit__` starts, which would leave the file locked. `IOBase` has
-    one in C, which calls `close`. That of `sqlite3.Connection` would raise if a fork had closed the
-    connection, even after a commit that succeeded.
-    """
-    manager = io.IOBase()
-    vars(manager)["close"] = steps.close
-    try:
-        next(steps)
-    except BaseException:
-        steps.close()
-        raise
-    return manager
 
 
 def _binary(columns: Sequence[Column]) -> list[int]:

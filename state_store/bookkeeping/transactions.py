@@ -72,17 +72,16 @@ class Transactions:
                         return result
             backoff = Backoff(reader.options.timeout, _PAUSE_SECONDS, _PAUSE_SECONDS)
             while True:
-                with reader.storage.exclusive():
-                    draft = self.draft()
-                    try:
-                        result = plan(draft)
-                    except StateStoreError as error:
-                        # Without a real lock, the plan may have read across two snapshots.
-                        if isinstance(error, BackendError) or self._is_current(draft):
-                            raise
-                    else:
-                        if self.commit(draft) if draft.changes else self._is_current(draft):
-                            return result
+                exclusive = reader.storage.exclusive()
+                try:
+                    with exclusive:
+                        if outcome := self._attempt(plan):
+                            return outcome[0]
+                except KeyboardInterrupt as interrupt:
+                    # It may have landed as the `with` began or ended, with the lock still held.
+                    with suppress(RuntimeError):
+                        exclusive.__exit__(KeyboardInterrupt, interrupt, interrupt.__traceback__)
+                    raise
                 if not backoff.wait():
                     break
         raise BackendError("other writers kept getting in first; try again", retryable=True)
@@ -120,6 +119,19 @@ class Transactions:
         raise CommitUnknownError(
             f"a commit may or may not have taken effect ({lost}); check tip() before going on"
         )
+
+    def _attempt(self, plan: Callable[[Draft], T]) -> tuple[T] | None:
+        """What a plan returned on a fresh head, or None if another commit came first."""
+        draft = self.draft()
+        try:
+            result = plan(draft)
+        except StateStoreError as error:
+            # Without a real lock, the plan may have read across two snapshots.
+            if isinstance(error, BackendError) or self._is_current(draft):
+                raise
+            return None
+        done = self.commit(draft) if draft.changes else self._is_current(draft)
+        return (result,) if done else None
 
     def _explain_duplicate(self, draft: Draft, table: str) -> bool:
         """Raise the cause of a broken unique index, or return False if it has gone meanwhile."""

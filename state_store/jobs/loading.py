@@ -67,7 +67,7 @@ def _upsert(committer: Committer, leased: LeasedJob, codec: Codec, given: Sorted
 
     def left() -> Iterator[Rows]:
         loaded = leased.job.loaded
-        for _, rows in sorted_rows.batches():
+        for _, rows in given.batches():
             yield rows[loaded:]
             loaded = max(loaded - len(rows), 0)
 

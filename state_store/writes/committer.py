@@ -63,6 +63,7 @@ class Committer:
     ) -> None:
         for batch in batching.batches(self.bounds, operations):
             self.commit(batch, extra, done)
+            batch.clear()  # or it would stay in memory while the next is packed
 
     def commit(
         self, batch: Sequence[Operation], extra: Extra | None = None, done: Done | None = None
