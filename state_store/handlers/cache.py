@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import partial
 from typing import TypeAlias
 
 from state_store.bookkeeping.coverage import check_covered
@@ -14,7 +14,7 @@ from state_store.reads.listing import all_pages, pinned
 from state_store.reads.references import Pin
 from state_store.reads.slices import Slice
 from state_store.schema.codec import Codec
-from state_store.storage import Rows, Seek, StoredKey, StoredRow, Table
+from state_store.storage import Rows, Seek, Seeker, StoredKey, StoredRow, Table
 from state_store.storage.versions import holding, is_delete
 from state_store.writes.encoding import EncodedBlock
 from state_store.writes.stream import Base, Stream
@@ -43,7 +43,7 @@ class Cache:
     def __init__(self, reader: Reader, stream: Stream) -> None:
         self.backfill = stream.backfill
         self._reader, self._stream = reader, stream
-        self._seeker = cache(reader.storage.seeker)
+        self._seekers: dict[Table, Seeker | None] = {}
         self._lock = threading.RLock()
         self._tables: dict[Codec, Cached] = {}
         #: The tables whose every row is here, so that a miss needs no request.
@@ -103,6 +103,8 @@ class Cache:
 
     def take_in(self, block: EncodedBlock) -> None:
         """Update the cache with a block that has just joined the stream."""
+        if not self._tables:
+            return
         with self._lock:
             for codec, written in block.tables.items():
                 if (cached := self._tables.get(codec)) is not None:
@@ -176,7 +178,9 @@ class Cache:
             self._whole.add(codec)
 
     def _seek(self, table: Table, keys: Sequence[StoredKey], height: int) -> Rows:
-        seek = self._seeker(table) if len(keys) == 1 else None
+        if table not in self._seekers:
+            self._seekers[table] = self._reader.storage.seeker(table)
+        seek = self._seekers[table] if len(keys) == 1 else None
         found = seek(keys[0], height) if seek else None
         if found is None:
             return self._reader.rows(Seek(table, keys, height))

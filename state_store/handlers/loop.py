@@ -53,19 +53,13 @@ class _Loop:
             await self._close()  # the interrupt may have landed in the first attempt
             raise
 
-    async def add(self, encoded: EncodedBlock, chain: ChainEnd) -> None:
-        operation = self.stream.operation(encoded)
-        while not self.stream.add(operation, chain):
-            await self._runner.call(self.stream.flush)
-        self.cache.take_in(encoded)
-
     async def _feed(
         self,
         source: Any,
         unpack: Callable[[Any], tuple[Block, Any] | Revert],
         fill: Callable[[EncodedBlock, Any], Awaitable[object]],
     ) -> int:
-        call, resumption, applied = self._runner.call, self._resumption, 0
+        call, stream, resumption, applied = self._runner.call, self.stream, self._resumption, 0
         async for item in self._runner.items(source):
             try:
                 if isinstance(unpacked := unpack(item), Revert):
@@ -74,9 +68,11 @@ class _Loop:
                 block, payload = unpacked
                 step = resumption.decide_at_once(block) or await call(resumption.decide, block)
                 if step is Next.APPLY:
-                    chain, encoded = self.stream.admit(block), EncodedBlock(block, {})
+                    chain, encoded = stream.admit(block), EncodedBlock(block, {})
                     await fill(encoded, payload)
-                    await self.add(encoded, chain)
+                    while not stream.add(encoded, chain):
+                        await call(stream.flush)
+                    self.cache.take_in(encoded)
                     applied += 1
                 elif step is Next.STOP:
                     break
@@ -135,7 +131,7 @@ async def one_block(runner: Runner, session: Session, block: Block) -> AsyncIter
             yield runner.state(state)
         finally:
             state._end()
-        await loop.add(encoded, chain)
+        loop.stream.add(encoded, chain)
         await runner.call(loop.stream.flush)
     except BaseException:
         session.committer.guard.note_failed_heights(block.number)

@@ -23,23 +23,25 @@ class Batch:
         self._bounds = bounds
         self._rows = self._bytes = 0
         self._tables: set[object] = set()
+        self._most_rows = _most_rows(bounds, 0)
         self._last_on_chain: Operation | None = None
 
     def add(self, operation: Operation) -> bool:
         """Take an operation if it can share this commit. An empty batch takes any."""
         weight, last = operation.weight, self._last_on_chain
         rows, size = self._rows + _stored_rows(weight), self._bytes + weight.bytes
-        tables = self._tables
+        tables, most_rows = self._tables, self._most_rows
         if not tables.issuperset(weight.tables):
             tables = tables.union(weight.tables)
-        on_chain = moves_chain(operation)
-        if self.operations and not (
-            _fits(self._bounds, rows, size, len(tables))
-            and (last is None or not on_chain or _continues(last, operation))
-        ):
+            most_rows = _most_rows(self._bounds, len(tables))
+        if self.operations and (rows > most_rows or size > self._bounds.bytes):
             return False
-        self._rows, self._bytes, self._tables = rows, size, tables
-        self._last_on_chain = operation if on_chain else last
+        # Blocks above the tip always join each other, and are by far the commonest.
+        if not (type(operation) is type(last) is Append) and moves_chain(operation):
+            if last and not _is_adjacent(last, operation):
+                return False
+            self._last_on_chain = operation
+        self._rows, self._bytes, self._tables, self._most_rows = rows, size, tables, most_rows
         self.operations.append(operation)
         return True
 
@@ -67,7 +69,7 @@ def pieces(
 
 
 def warn_if_oversized(bounds: BatchBounds, height: int, weight: Weight) -> None:
-    if not _fits(bounds, _stored_rows(weight), weight.bytes, len(weight.tables)):
+    if weight.bytes > bounds.bytes or _stored_rows(weight) > _most_rows(bounds, len(weight.tables)):
         message = f"block {height} is over {bounds}, and goes as one commit"
         warnings.warn(message, OversizedBlockWarning, stacklevel=4)
 
@@ -77,14 +79,16 @@ def _stored_rows(weight: Weight) -> int:
     return 2 * weight.rows + len(weight.tables) + 1
 
 
-def _fits(bounds: BatchBounds, rows: int, size: int, tables: int) -> bool:
+def _most_rows(bounds: BatchBounds, tables: int) -> int:
     for_one_table = max(bounds.statements - _FIXED_STATEMENTS - _TABLE_STATEMENTS, 1)
     statements = for_one_table - _TABLE_STATEMENTS * (tables - 1 if tables else 0)
-    return size <= bounds.bytes and rows <= statements * bounds.rows_per_statement
+    return statements * bounds.rows_per_statement
 
 
-def _continues(last: Operation, operation: Operation) -> bool:
-    """Whether two operations on the chain can be planned as one."""
-    if isinstance(last, Replace) and isinstance(operation, Replace):
-        return operation.first == last.last + 1 and operation.tables == last.tables
-    return isinstance(last, Append) and isinstance(operation, Append)
+def _is_adjacent(last: Operation, operation: Operation) -> bool:
+    """Whether two operations are ranges that can be planned as one."""
+    return (
+        isinstance(last, Replace)
+        and isinstance(operation, Replace)
+        and (operation.first, operation.tables) == (last.last + 1, last.tables)
+    )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any, TypeAlias, cast
 
 from state_store.blocks import Block, Cursor, check_block
@@ -40,7 +40,7 @@ class Committer:
             )
             batching.warn_if_oversized(self.bounds, height, append.weight)
             self.commit(
-                [append], lambda draft, _: self.guard.check_block(draft.before.height, height)
+                [append], lambda draft, _: self.guard.check_block(draft.before.chain, height)
             )
         except BaseException:
             self.guard.note_failed_heights(height)
@@ -96,8 +96,8 @@ class Committer:
             extra(draft, batch)
         guard, report = self.guard, None
         by_kind: dict[type[Operation], list[Any]] = {}
-        for operation in batch:
-            by_kind.setdefault(type(operation), []).append(operation)
+        for kind, alike in groupby(batch, type):
+            by_kind.setdefault(kind, []).extend(alike)
         if appends := by_kind.get(Append):
             guard.check_fence(draft.before)
             ranges.append(draft, [it.block for it in appends])
@@ -118,11 +118,11 @@ class Committer:
         return draft.head, report
 
 
-def _reads_little(batch: Sequence[Operation]) -> bool:
-    for it in batch:
-        if isinstance(it, UpsertRows):
-            if any(codec.kind == "series" for codec in it.rows):
-                return False
-        elif isinstance(it, (Replace, Undo)):
+def _reads_little(batch: Sequence[Any]) -> bool:
+    """Whether a batch's plan needs little but the head. Samples are held against stored ones."""
+    kinds = set(map(type, batch))
+    if UpsertRows in kinds:
+        codecs = (codec for it in batch if isinstance(it, UpsertRows) for codec in it.rows)
+        if any(codec.kind == "series" for codec in codecs):
             return False
-    return True
+    return kinds.isdisjoint((Replace, Undo))

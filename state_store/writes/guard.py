@@ -14,7 +14,7 @@ import threading
 from collections.abc import Iterable
 
 from state_store.bookkeeping import log, spans
-from state_store.bookkeeping.head import Head
+from state_store.bookkeeping.head import ChainEnd, Head
 from state_store.bookkeeping.reader import Reader
 from state_store.errors import BlockOrderError, ForkError, WriterConflictError
 from state_store.limits import MAX_HEIGHT
@@ -73,10 +73,11 @@ class Guard:
                 "if nothing needs undoing"
             )
 
-    def check_block(self, tip: int, height: int) -> None:
+    def check_block(self, chain: ChainEnd, height: int) -> None:
         """Refuse a block if one between the tip and it has failed."""
-        self.check_range(height)
-        if (failed := self._failed) and (skipped := spans.within(failed, tip + 1, height - 1)):
+        if self._revert_failed:
+            self.check_range(height)
+        if self._failed and (skipped := spans.within(self._failed, chain.height + 1, height - 1)):
             first, last = skipped[0]
             which = f"block {first}" if first == last else f"blocks {first} to {last}"
             raise BlockOrderError(

@@ -232,7 +232,7 @@ class _Queue:
             self._follow_the_store()  # the handle itself may have written meanwhile
         chain = self._chain
         if isinstance(operation, Append):
-            self._guard.check_block(chain.height, operation.block.block.number)
+            self._guard.check_block(chain, operation.block.block.number)
             self._chain = follow(chain, operation.block.block)
         elif isinstance(operation, Replace):
             self._guard.check_range(operation.first)

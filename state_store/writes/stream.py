@@ -105,30 +105,32 @@ class Stream:
         self._check_usable()
         if not self.backfill:
             self._guard.check_fence(self._base.head)
-            self._guard.check_block(self._chain.height, block.number)
+            self._guard.check_block(self._chain, block.number)
         return follow(self._chain, block)
 
-    def operation(self, block: EncodedBlock) -> Operation:
-        height = block.block.number
-        operation = self._range(height, block) if self.backfill else operations.append(block)
-        warn_if_oversized(self._committer.bounds, height, operation.weight)
-        return operation
-
-    def add(self, operation: Operation, chain: ChainEnd) -> bool:
+    def add(self, block: EncodedBlock | None, chain: ChainEnd) -> bool:
         """Take a block, with what `admit` gave for it. False if the batch needs a flush first."""
+        operation: Operation
+        if block and not self.backfill:
+            operation = operations.append(block)
+        else:
+            first, tables = self._chain.height + 1, self.backfill or ()
+            operation = operations.replace(first, chain.height, block, tables, self._fetched)
         with self._lock:
             self._check_usable()
             batch = self._batch
+            if first_in_batch := not batch.operations:  # as a block that is too large must be
+                warn_if_oversized(self._committer.bounds, chain.height, operation.weight)
             if not batch.add(operation):
                 return False
-            self._chain = chain
-            if len(batch.operations) == 1:
+            if first_in_batch:
                 self._batch_begun.put(True)
+        self._chain = chain
         return True
 
     def cover_up_to(self, height: int) -> None:
         """Commit a backfill's heights up to this one as empty. No block may be waiting."""
-        self.add(self._range(height, None), ChainEnd(height))
+        self.add(None, ChainEnd(height))
         self.flush()
 
     def flush(self) -> None:
@@ -172,10 +174,6 @@ class Stream:
 
     def _chain_of(self, base: Base) -> ChainEnd:
         return ChainEnd(base.height) if self.backfill else base.head.chain
-
-    def _range(self, last: int, block: EncodedBlock | None) -> Replace:
-        first = self._chain.height + 1
-        return operations.replace(first, last, block, self.backfill or (), self._fetched)
 
     def _check_unchanged(self, draft: Draft, _: object) -> None:
         with self._lock:
