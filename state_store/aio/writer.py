@@ -9,6 +9,7 @@ from types import CoroutineType
 from typing import Any, Concatenate, ParamSpec, Self
 
 from state_store.aio.workers import Workers, opened
+from state_store.errors import ClosedError
 from state_store.writes.queue import Writer, WriteResult
 
 P = ParamSpec("P")
@@ -62,10 +63,9 @@ def _queueing(
 class AsyncWriter:
     """`Writer`, awaited, for `async with`."""
 
-    _writer: Writer
-
     def __init__(self, open: Callable[[], Writer], workers: Workers) -> None:
         self._open = open
+        self._opened: Writer | None = None
         self._workers = workers
         #: The calls that a thread is encoding. Later ones go the same way, to keep their order.
         self._handed_over: set[object] = set()
@@ -76,8 +76,14 @@ class AsyncWriter:
     upsert_rows = _queueing(Writer.upsert_rows)
     upsert_time_rows = _queueing(Writer.upsert_time_rows)
 
+    @property
+    def _writer(self) -> Writer:
+        if self._opened is None:
+            raise ClosedError("this writer is not open; use it as `async with store.writer()`")
+        return self._opened
+
     async def __aenter__(self) -> Self:
-        self._writer = await opened(self._workers.write(self._open))
+        self._opened = await opened(self._workers.write(self._open))
         return self
 
     async def __aexit__(self, *error: object) -> None:

@@ -203,6 +203,16 @@ def test_an_async_store_has_the_same_queue(store, path):
     assert store.tip() == 6
 
 
+def test_an_async_writer_that_was_never_entered_says_so(store, path):
+    async def main():
+        async with connect_async(path, TABLES) as twin:
+            for call in (twin.writer().close(), twin.writer().apply_block(Block(5))):
+                with pytest.raises(ClosedError, match="async with"):
+                    await call
+
+    asyncio.run(main())
+
+
 def test_a_large_async_write_is_not_overtaken_by_a_small_one(store, path):
     async def main():
         async with connect_async(path, TABLES) as twin, twin.writer() as writer:
