@@ -1,4 +1,4 @@
-"""Holding a job's rows against the store, and then committing them batch by batch."""
+"""Checking that the store can take a job's rows, and then committing them batch by batch."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow.compute as pc
+from msgspec.structs import replace
 
 from state_store.bookkeeping import chain, hash_index
 from state_store.bookkeeping.draft import Draft
@@ -158,7 +159,10 @@ class _Ranges:
         return operations.replace(first, last, block, [self._codec.name], self._fetched())
 
     def _ranges(self, first: int, last: int) -> Iterator[Replace]:
-        """A range up to each height that has rows, new or old. The old ones weigh on it too."""
+        """A range up to each height that has rows, new or old.
+
+        Erasing old rows is work too, so they count towards the size of a commit.
+        """
         columns = ("height", "part", "writes")
         old = self._reader.walk(
             Scan(JOURNAL, PAGE, None, (self._codec.name,), first, last, columns=columns)
@@ -167,10 +171,10 @@ class _Ranges:
         both = merge(new, ((height, None, writes) for height, _, writes in old), key=itemgetter(0))
         for height, alike in groupby(both, itemgetter(0)):
             _, blocks, replaced = zip(*alike, strict=True)
-            replace = self._range(first, height, blocks[0])
-            batching.warn_if_oversized(self._committer.bounds, height, replace.weight)
-            replace.weight.rows = max(replace.weight.rows, sum(replaced))
-            yield replace
+            operation = self._range(first, height, blocks[0])
+            batching.warn_if_oversized(self._committer.bounds, height, operation.weight)
+            weight = replace(operation.weight, rows=max(operation.weight.rows, sum(replaced)))
+            yield replace(operation, weight=weight)
             first = height + 1
         if first <= last:
             yield self._range(first, last, None)

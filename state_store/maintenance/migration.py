@@ -22,6 +22,7 @@ from state_store.writes.committer import Committer
 
 def migrate(committer: Committer, progress: Progress | None) -> None:
     transactions, reader = committer.transactions, committer.reader
+    reader.lifetime.check_open()  # in a forked child, the lock may never be released
     with transactions.lock:
         try:
             trial = transactions.draft()

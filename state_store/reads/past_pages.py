@@ -23,8 +23,8 @@ from state_store.storage.versions import holding
 
 Read: TypeAlias = Callable[..., tuple[Head, list[Rows]]]
 
-#: A part of the journal holds some tens of keys. Reading one for this many absent candidates keeps
-#: a vain look at the journal about as cheap as the work that was already wasted.
+#: A part of the journal holds some tens of keys, so reading one costs about as much as seeking this
+#: many candidates. One part is read for each such number of candidates that turned out absent.
 _MISSES_TO_A_PART = 16
 #: No more misses than this count, which bounds a look at 500 parts on each side.
 _MOST_MISSES = 8 * PAGE
@@ -35,7 +35,7 @@ _MARGIN, _FEW, _GROWTH = 1.25, 8, 4
 
 class _Candidates(NamedTuple):
     live: Rows
-    #: Keys that take a seek if they were written after the height: each is followed by `_lower`.
+    #: `(*key, height)` for deleted or changed keys. One that changed after the page takes a seek.
     others: Rows
     #: The last key up to which these are all the candidates, or None if there are no more.
     end: StoredRow | None

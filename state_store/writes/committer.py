@@ -11,7 +11,7 @@ from state_store.blocks import Block, Cursor, check_block
 from state_store.bookkeeping.draft import Draft
 from state_store.bookkeeping.head import Head
 from state_store.bookkeeping.transactions import Transactions
-from state_store.errors import BackendError, StateStoreError
+from state_store.errors import BackendError
 from state_store.results import RevertReport
 from state_store.storage import Insert
 from state_store.writes import batching, operations, ranges, records, revert
@@ -40,7 +40,7 @@ class Committer:
             )
             batching.warn_if_oversized(self.bounds, height, append.weight)
             self.commit(
-                [append], lambda draft, _: self.guard.check_block(draft.before.chain, height)
+                [append], lambda draft, _: self.guard.admit_block(draft.before.chain, height)
             )
         except BaseException:
             self.guard.note_failed_heights(height)
@@ -49,6 +49,7 @@ class Committer:
     def revert(self, undo: Undo, *, dry_run: bool = False) -> RevertReport:
         if dry_run:
             return cast(RevertReport, self.plan([undo], None, self.transactions.draft())[1])
+        self.reader.lifetime.check_open()  # in a forked child, the lock may never be released
         try:
             with self.transactions.lock:
                 report = cast(RevertReport, self.commit([undo]))
@@ -70,15 +71,15 @@ class Committer:
     ) -> RevertReport | None:
         """Commit a batch, and return the report of its revert, if it has one.
 
-        If the store refuses the batch, halving finds the operation to blame. Those before it are
-        committed, and then its error is raised.
+        If it fails and the database is not at fault, halving finds the operation to blame. Those
+        before it are committed, and then its error is raised.
         """
         start, size, report = 0, len(batch), None
         while some := batch[start : start + size]:
             plan = partial(self.plan, some, extra)
             try:
                 head, report = self.transactions.run(plan, optimistic=_reads_little(some))
-            except StateStoreError as error:
+            except Exception as error:
                 if len(some) == 1 or isinstance(error, BackendError):
                     raise
                 size = len(some) // 2
@@ -119,7 +120,7 @@ class Committer:
 
 
 def _reads_little(batch: Sequence[Any]) -> bool:
-    """Whether a batch's plan needs little but the head. Samples are held against stored ones."""
+    """Whether a batch's plan needs little but the head. Samples need the stored ones too."""
     kinds = set(map(type, batch))
     if UpsertRows in kinds:
         codecs = (codec for it in batch if isinstance(it, UpsertRows) for codec in it.rows)

@@ -52,8 +52,6 @@ class Guard:
     def note_failed_heights(self, first: int, last: int | None = None) -> None:
         with self._lock:
             failed = spans.add(self._failed, first, first if last is None else last)
-            if len(failed) > _REMEMBERED and (head := self._reader.head):
-                failed = spans.within(failed, head.height + 1, MAX_HEIGHT)
             self._failed = failed[:_REMEMBERED]
 
     def note_failed_revert(self) -> None:
@@ -73,11 +71,15 @@ class Guard:
                 "if nothing needs undoing"
             )
 
-    def check_block(self, chain: ChainEnd, height: int) -> None:
-        """Refuse a block if one between the tip and it has failed."""
+    def admit_block(self, chain: ChainEnd, height: int) -> None:
+        """Refuse a block above one that has failed, and forget failures that the tip has passed."""
         if self._revert_failed:
             self.check_range(height)
-        if self._failed and (skipped := spans.within(self._failed, chain.height + 1, height - 1)):
+        if not self._failed:
+            return
+        with self._lock:
+            self._failed = failed = spans.within(self._failed, chain.height + 1, MAX_HEIGHT)
+        if skipped := spans.within(failed, chain.height + 1, height - 1):
             first, last = skipped[0]
             which = f"block {first}" if first == last else f"blocks {first} to {last}"
             raise BlockOrderError(
@@ -94,7 +96,10 @@ class Guard:
             )
 
     def fetched(self, own: int = MAX_HEIGHT) -> Fetched:
-        """When a range that is given now counts as fetched. By default, no own revert is after."""
+        """Where in the log the reverts begin that the caller of a new range cannot know about.
+
+        `own` is that position for this handle's reverts. By default the caller knows them all.
+        """
         return Fetched(self._position, own)
 
     def note_range_tried(self, head: Head) -> None:

@@ -66,7 +66,10 @@ class Replace(Operation):
 
 
 class Undo(Operation):
-    """Revert to a block, or else to a floor that lies between it and the height `or_up_to`."""
+    """Revert to the block `at`.
+
+    If pruning has passed that block, a floor no higher than `or_up_to` will do in its place.
+    """
 
     at: object
     cursor: Cursor | None = None
@@ -107,5 +110,5 @@ def undo(at: Any, cursor: Cursor | None = None, or_up_to: int = -1) -> Undo:
 
 
 def moves_chain(operation: Operation) -> bool:
-    """Whether it writes or reverts heights, so that its order among its like matters."""
+    """Whether it writes or reverts blocks. Such operations must keep the order they came in."""
     return isinstance(operation, (Append, Replace, Undo))

@@ -37,7 +37,8 @@ MAX_BYTES = 256 * 2**20
 #: What Python's objects add to each row. A write's own objects count as three rows.
 _ROW_BYTES = 200
 
-#: Ends when the writes that the queue's thread takes together are done, with the errors by number.
+#: The writes that the queue's thread takes at one time share one future. Its result maps the number
+#: of each write that failed to its error.
 Outcomes: TypeAlias = Future[dict[int, BaseException]]
 _numbers = count(1)
 
@@ -232,7 +233,7 @@ class _Queue:
             self._follow_the_store()  # the handle itself may have written meanwhile
         chain = self._chain
         if isinstance(operation, Append):
-            self._guard.check_block(chain, operation.block.block.number)
+            self._guard.admit_block(chain, operation.block.block.number)
             self._chain = follow(chain, operation.block.block)
         elif isinstance(operation, Replace):
             self._guard.check_range(operation.first)

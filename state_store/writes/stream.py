@@ -105,7 +105,7 @@ class Stream:
         self._check_usable()
         if not self.backfill:
             self._guard.check_fence(self._base.head)
-            self._guard.check_block(self._chain, block.number)
+            self._guard.admit_block(self._chain, block.number)
         return follow(self._chain, block)
 
     def add(self, block: EncodedBlock | None, chain: ChainEnd) -> bool:
@@ -119,7 +119,8 @@ class Stream:
         with self._lock:
             self._check_usable()
             batch = self._batch
-            if first_in_batch := not batch.operations:  # as a block that is too large must be
+            # A block that is too large fits only in an empty batch, so only there is it warned of.
+            if first_in_batch := not batch.operations:
                 warn_if_oversized(self._committer.bounds, chain.height, operation.weight)
             if not batch.add(operation):
                 return False
@@ -148,7 +149,8 @@ class Stream:
             except BaseException as error:
                 with self._lock:
                     self._failure = error
-                    self._guard.note_failed([*self._in_flight, *self._batch.operations])
+                    if not self.backfill:
+                        self._guard.note_failed([*self._in_flight, *self._batch.operations])
                 raise
             with self._lock:
                 self._fetched = Fetched(self._base.head.position, self._base.head.position)

@@ -63,6 +63,16 @@ def no_block_passes_any_part_of_a_range_that_failed_above_the_tip(store: Store) 
 
 
 @case_keeping_all(Account)
+def a_backfill_that_fails_holds_nothing_back(store: Store, probe: StorageProbe) -> None:
+    probe.on_commit = _fail
+    with pytest.raises(BackendError):
+        store.process([(block(1), 1)], credit, entities=[Account])
+    probe.on_commit = None
+    count_up(store, [5])
+    assert store.tip() == 5
+
+
+@case_keeping_all(Account)
 def a_rewrite_that_fails_below_the_tip_holds_nothing_back(store: Store) -> None:
     count_up(store, [1, 5])
     with pytest.raises(InvalidValueError):

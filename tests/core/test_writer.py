@@ -1,6 +1,8 @@
 """The write queue: every accepted write ends durable or reported, and no block is skipped."""
 
 import asyncio
+import os
+import signal
 import subprocess
 import sys
 import threading
@@ -137,6 +139,46 @@ def test_under_overload_it_refuses_and_its_memory_stays_flat(store, probe):
         writer.apply_block(Block(10))
     assert store.tip() == 10
     assert sum(trace.size for trace in grown.traces) < 50_000
+
+
+def test_a_thousand_repaired_failures_do_not_hide_a_new_one(store, probe):
+    bad = [Tally(id=1, count="many")]
+    with store.writer() as writer, held(probe, writer):
+        for height in range(2, 2100, 2):
+            with pytest.raises(InvalidValueError):
+                writer.apply_block(Block(height), bad)
+            writer.apply_block(Block(height))
+        with pytest.raises(InvalidValueError):
+            writer.apply_block(Block(2200), bad)
+        with pytest.raises(BlockOrderError, match="above block 2200"):
+            writer.apply_block(Block(2201))
+
+
+def test_an_unexpected_error_fails_only_the_write_that_caused_it(store, probe):
+    def on_commit(commit, change):
+        if any("bad" in getattr(write, "values", ()) for write in change.writes):
+            raise OverflowError
+        return commit(change)
+
+    with pytest.raises(OverflowError), store.writer() as writer, held(probe, writer):
+        for n, symbol in enumerate(["a", "b", "bad", "c"]):
+            writer.upsert_rows([Token(address=address(n), symbol=symbol)])
+        probe.on_commit = on_commit
+    assert [row.symbol for row in store.scan(Token)] == ["a", "b", "c", "first"]
+
+
+def test_a_child_forked_during_a_commit_is_refused_at_once(store, probe):
+    with store.writer() as writer, held(probe, writer):
+        if not (child := os.fork()):
+            signal.alarm(30)
+            refused = 0
+            for call in store.migrate, lambda: store.revert_to(0):
+                try:
+                    call()
+                except ClosedError:
+                    refused += 1
+            os._exit(refused)
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2
 
 
 def test_a_failed_commit_fails_the_blocks_behind_it_and_they_can_be_given_again(store, probe):
