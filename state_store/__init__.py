@@ -30,7 +30,7 @@ from state_store.errors import (
     WriterConflictError,
 )
 from state_store.fields.encodings import to_address, to_hex
-from state_store.fields.types import Address, Hex, Int256, Json, UInt256
+from state_store.fields.types import Address, BigInt, Hex, Int256, Json, UInt256
 from state_store.handlers.state import BlockState
 from state_store.options import BatchBounds
 from state_store.protocol import AsyncStateStore, StateStore
@@ -48,7 +48,16 @@ from state_store.results import (
     Version,
 )
 from state_store.schema.codec import to_dict
-from state_store.schema.declarations import Entity, Event, Indexed, Key, Record, Series, declare
+from state_store.schema.declarations import (
+    Entity,
+    Event,
+    Indexed,
+    Key,
+    Record,
+    Ref,
+    Series,
+    declare,
+)
 from state_store.store import Store, connect
 from state_store.view import View
 from state_store.writes.queue import Writer, WriteResult
@@ -63,6 +72,7 @@ __all__ = [
     "AsyncWriter",
     "BackendError",
     "BatchBounds",
+    "BigInt",
     "Block",
     "BlockNotCoveredError",
     "BlockNotRetainedError",
@@ -102,6 +112,7 @@ __all__ = [
     "QueueOverloadError",
     "ReadOnlyError",
     "Record",
+    "Ref",
     "Revert",
     "RevertReport",
     "Reverted",

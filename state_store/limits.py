@@ -12,3 +12,9 @@ MAX_HASH_BYTES = 256
 MAX_DECIMAL_DIGITS = 1000
 MAX_JSON_DEPTH = 64
 MAX_PAGE = 100_000
+MAX_INDEX_FIELDS = 8
+#: The comparisons in a filter, the values in them, and how deep "and", "or" and "not" may nest.
+MAX_FILTER_TERMS = 256
+MAX_FILTER_VALUES = 10_000
+MAX_FILTER_DEPTH = 16
+MAX_ORDER_FIELDS = 8

@@ -8,15 +8,16 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from functools import partial, total_ordering
-from itertools import islice
+from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
 from sortedcontainers import SortedDict
 
 from state_store.errors import NotMigratedError
 from state_store.options import BatchBounds, Options
 from state_store.storage import (
+    ANCHOR,
     Closed,
     Commit,
     Create,
@@ -29,6 +30,7 @@ from state_store.storage import (
     Query,
     Scan,
     Seek,
+    SeekEach,
     Snapshot,
     Storage,
     StoredRow,
@@ -37,24 +39,11 @@ from state_store.storage import (
     Upsert,
     Write,
 )
-from state_store.storage.versions import holds
+from state_store.storage.ordering import END, first_matching, places, sortable
+from state_store.storage.versions import anchor, holds
 
 Fields = dict[str, Any]
 Undo = list[Callable[[], object]]
-
-
-@total_ordering
-class _Extreme:
-    """A marker that sorts below every value if it is `low`, and otherwise above."""
-
-    def __init__(self, low: bool) -> None:
-        self._low = low
-
-    def __lt__(self, other: object) -> bool:
-        return self._low and other is not self
-
-
-_NULL, _END = _Extreme(low=True), _Extreme(low=False)
 
 
 class _Order:
@@ -69,11 +58,14 @@ class _Order:
         only, columns = self.index.only, self.index.columns
         if (
             (only == "live" and row["_upper"] is not None)
+            or (only == "closed" and row["_upper"] in (None, row["_lower"]))
             or (only == "deleted" and row["_upper"] != row["_lower"])
             or (only == "present" and row[columns[0]] is None)
         ):
             return None
-        return _sortable([row.get(name) for name in columns])
+        if only == "closed":
+            row = row | {ANCHOR: anchor(row["_lower"], row["_upper"])}
+        return sortable(map(row.get, columns))
 
     def between(
         self, low: tuple[Any, ...], high: tuple[Any, ...], reverse: bool = False
@@ -84,11 +76,7 @@ class _Order:
         self, lead: tuple[Any, ...], first: Any = None, last: Any = None, reverse: bool = False
     ) -> Iterator[Fields]:
         low = lead if first is None else (*lead, first)
-        return self.between(low, (*lead, _END) if last is None else (*lead, last, _END), reverse)
-
-
-def _sortable(values: Sequence[Any]) -> tuple[Any, ...]:
-    return tuple([_NULL if value is None else value for value in values])
+        return self.between(low, (*lead, END) if last is None else (*lead, last, END), reverse)
 
 
 class _Rows:
@@ -193,7 +181,10 @@ class MemoryStorage(Storage):
                 rows = stored.orders[index.name if index else ""].rows
                 found = [rows.get(table.parts(key)) for key in keys]
             case Scan():
-                names, found = query.columns or names, list(self._scan(stored, query))
+                return self._scan(stored, query)
+            case SeekEach(_, keys):
+                order = stored.of_key(table)
+                found = [next(order.within(key[:-1], None, key[-1], True), None) for key in keys]
             case Seek(_, keys, height, forward):
                 order, at = stored.of_key(table), self._value(height)
                 leads = [] if at is None else map(table.parts, keys)
@@ -211,18 +202,12 @@ class MemoryStorage(Storage):
                 ]
         return [tuple(map(row.get, names)) for row in found if row]
 
-    def _scan(self, stored: _Rows, scan: Scan) -> Iterator[Fields]:
-        first, lead = self._value(scan.first), _sortable(scan.equal)
-        if first is None and scan.first is not None:
-            return iter(())
-        low = lead if first is None else (*lead, first)
-        high = (*lead, _END) if scan.last is None else (*lead, scan.last, _END)
-        if scan.after and scan.reverse:
-            high = (*lead, *scan.after)
-        elif scan.after:
-            low = (*lead, *scan.after, _END)
-        order = stored.orders[scan.index.name if scan.index else ""]
-        return islice(order.between(low, high, scan.reverse), scan.limit)
+    def _scan(self, stored: _Rows, scan: Scan) -> list[StoredRow]:
+        if (first := self._value(scan.first)) is None and scan.first is not None:
+            return []
+        order, names = stored.orders[scan.index.name if scan.index else ""], scan.table.positions
+        found = order.between(*places(replace(scan, first=first)), scan.reverse)
+        return first_matching(scan, (tuple(map(row.get, names)) for row in found))
 
     def _value(self, value: Any) -> Any:
         if isinstance(value, Scan):

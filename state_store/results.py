@@ -31,7 +31,7 @@ class Capabilities:
 
 @dataclass(frozen=True)
 class Page(Generic[T]):
-    """Rows in key order. `next` is the `after` of the following page, or None on the last."""
+    """Some rows, in order. `next` is the `after` of the following page, or None on the last."""
 
     rows: list[T]
     next: Any

@@ -16,6 +16,7 @@ from state_store.bookkeeping.block_records import load_block
 from state_store.bookkeeping.bundles import bundles_of
 from state_store.bookkeeping.reader import Reader
 from state_store.connection import open_session
+from state_store.finding import search
 from state_store.handlers import loop
 from state_store.handlers.rewind import rewind
 from state_store.handlers.runner import BLOCKING, BlockingContext, finish
@@ -253,7 +254,7 @@ class Store:
     def get_current(self, entity: type[R], key: Any) -> R | None:
         """The newest stored row with this key, gaps or not."""
         if self._streams:
-            self._session.pending.before_read()
+            self._reading(entity)
         try:
             get = self._getters[entity]
         except (KeyError, TypeError):
@@ -268,7 +269,7 @@ class Store:
         it is the newest kept sample at or before the time `at`.
         """
         if self._streams:
-            self._session.pending.before_read()
+            self._reading(entity)
         try:
             get = self._getters[entity]
         except (KeyError, TypeError):
@@ -280,10 +281,46 @@ class Store:
         self, entity: type[R], keys: Iterable[Any], at: BlockRef | None = None
     ) -> list[R | None]:
         """`get_current` or `get_as_of` for each key, in order, from one snapshot."""
-        reader = self._reading()
+        reader = self._reading(entity)
         if at is None:
             return by_key.get_many(reader, reader.codec(entity), keys, CURRENT)
         return by_key.get_many(reader, reader.codec(entity, "entity", "event"), keys, at)
+
+    def get_many_as_of(
+        self, entity: type[R], pairs: Iterable[tuple[Any, BlockRef]]
+    ) -> list[R | None]:
+        """`get_as_of` for each `(key, at)`, in order and in a few requests."""
+        reader = self._reading(entity)
+        return by_key.get_each(reader, reader.codec(entity, "entity", "event", "series"), pairs)
+
+    def find(
+        self,
+        entity: type[Row],
+        where: Mapping[str, Any] | None = None,
+        *,
+        order_by: str | Sequence[str] = (),
+        limit: int = 100,
+        after: str | None = None,
+        at: BlockRef | None = None,
+    ) -> Page[Any]:
+        """A page of the rows that match a filter, now or at a block. Events are `(block, row)`.
+
+        `where` maps names such as "amount" or "amount__gt" to values, and "-amount" sorts
+        downwards. `after` is the `next` of the page before. At a block, it raises what
+        `get_as_of` raises.
+        """
+        return search.find(self._reading(entity), entity, where, order_by, limit, after, at)
+
+    def explain(
+        self,
+        entity: type[Row],
+        where: Mapping[str, Any] | None = None,
+        *,
+        order_by: str | Sequence[str] = (),
+        at: BlockRef | None = None,
+    ) -> str:
+        """A line that says which index `find` would use, or that it would scan the table."""
+        return search.explain(self._reading(entity), entity, where, order_by, at)
 
     def list_current(
         self,
@@ -295,7 +332,7 @@ class Store:
         reverse: bool = False,
     ) -> Page[R]:
         """A page of the rows whose id starts with `prefix`, in key order, past the key `after`."""
-        reader = self._reading()
+        reader = self._reading(entity)
         codec = reader.codec(entity, "entity", "record", "series")
         fetch = partial(listing.current, reader, codec)
         return listing.page(codec, fetch, prefix, limit, after, reverse)
@@ -324,7 +361,7 @@ class Store:
 
     def scan(self, entity: type[R], at: BlockRef | None = None) -> Iterator[R]:
         """All rows of one block's state, in bounded memory; or all records, or all samples."""
-        reader = self._reading()
+        reader = self._reading(entity)
         codec = reader.codec(entity)
         if at is None and not codec.declaration.in_blocks:
             stored = listing.whole_table(reader, codec, None)
@@ -332,14 +369,21 @@ class Store:
         return self.at(at).scan(entity)
 
     def history(
-        self, entity: type[E], key: Any, first: BlockRef | None = None, last: BlockRef | None = None
+        self,
+        entity: type[E],
+        key: Any,
+        first: BlockRef | None = None,
+        last: BlockRef | None = None,
+        *,
+        reverse: bool = False,
     ) -> Iterator[Version[E]]:
-        """A key's versions that hold anywhere from `first` to `last`, oldest first.
+        """A key's versions that hold anywhere from `first` to `last`, oldest first or newest.
 
         The default is every retained height up to the tip. Raises what `get_as_of` raises.
         """
         reader = self._reading()
-        return flatten(history.versions(reader, reader.codec(entity, "entity"), key, first, last))
+        codec = reader.codec(entity, "entity")
+        return flatten(history.versions(reader, codec, key, first, last, bool(reverse)))
 
     def diff(self, entity: type[E], a: BlockRef, b: BlockRef) -> Iterator[Change[E]]:
         """The rows that differ between two blocks, in key order."""
@@ -504,8 +548,9 @@ class Store:
             self._tier = QueryTier(reader)
         return self._tier
 
-    def _reading(self) -> Reader:
-        if self._streams:
+    def _reading(self, entity: object = None) -> Reader:
+        """The reader, once the caller's own blocks are committed. Records need not wait."""
+        if self._streams and getattr(entity, "__kind__", None) not in ("record", "series"):
             self._session.pending.before_read()
         return self._session.reader
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import decimal
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from state_store.bookkeeping.coverage import check_some_retained
 from state_store.bookkeeping.reader import Reader
 from state_store.errors import InvalidValueError, show
 from state_store.fields.encodings import EXACT
+from state_store.finding import search
 from state_store.reads import by_key, listing
 from state_store.reads.references import pin_at
 from state_store.results import Page
@@ -48,6 +49,30 @@ class View:
         if self._pin is None:
             return [None for _ in codec.encode_keys(keys)]
         return by_key.get_many(self._reader, codec, keys, self._pin)
+
+    def find(
+        self,
+        entity: type[Row],
+        where: Mapping[str, Any] | None = None,
+        *,
+        order_by: str | Sequence[str] = (),
+        limit: int = 100,
+        after: str | None = None,
+    ) -> Page[Any]:
+        """`Store.find`, for an entity or events."""
+        if self._pin is None:
+            return search.nothing(self._reader, entity, where, order_by, limit, after)
+        return search.find(self._reader, entity, where, order_by, limit, after, self._pin)
+
+    def explain(
+        self,
+        entity: type[Row],
+        where: Mapping[str, Any] | None = None,
+        *,
+        order_by: str | Sequence[str] = (),
+    ) -> str:
+        """`Store.explain`."""
+        return search.explain(self._reader, entity, where, order_by, self._pin)
 
     def list(
         self,

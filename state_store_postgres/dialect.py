@@ -52,6 +52,8 @@ POSTGRES = Dialect(
     postgresql.insert,
     list_tables="SELECT relname::text FROM pg_class WHERE pg_table_is_visible(oid)",
     marks_indexes=True,
+    anchor="((_upper - 1) & ((-1)::bigint << "
+    "(64 - position(B'1' IN ((_lower - 1) # (_upper - 1))::bit(64)))))",
     natives=_NUMBERS | dict.fromkeys(_TEXTS, Native(_escape, _unescape)),
 )
 

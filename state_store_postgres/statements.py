@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from sqlalchemy.sql.selectable import NamedFromClause
 
 from state_store.sql import ddl, versions
+from state_store.sql.conditions import testable
 from state_store.sql.statements import (
     ARG,
     ZERO,
@@ -25,7 +26,8 @@ from state_store.sql.statements import (
     given_rows,
     remaining_order,
 )
-from state_store.storage import Closed, Column, End, Insert, Query, Scan, Seek, Table, Write
+from state_store.storage import ANCHOR, Closed, Column, End, Insert, Query, Scan, Seek, Table, Write
+from state_store.storage.conditions import Comparison, rewrite
 from state_store_postgres.dialect import POSTGRES
 
 #: The settings under which each statement has one plan.
@@ -109,11 +111,21 @@ class PostgresStatements(Statements):
         return sa.select(*list(found.c)[:-1]).select_from(source)
 
     def build_seek(self, table: Table, height: bool | Shape, forward: bool) -> sa.Select[Any]:
-        found, _, source = self._neighbours(table, self.operand(height), forward=forward)
+        found, _, source = self._neighbours(table, lambda _: self.operand(height), forward=forward)
         return sa.select(*list(found.c)[: table.lower + 1 if forward else -1]).select_from(source)
 
+    def build_seek_each(self, table: Table) -> sa.Select[Any]:
+        found, _, source = self._neighbours(table, lambda given: given.c[table.width], spare=1)
+        return sa.select(*list(found.c)[:-1]).select_from(source)
+
+    def search(self, column: sa.ColumnElement[Any], folded: bool) -> sa.ColumnElement[bool]:
+        text = sa.func.lower(column) if folded else column
+        found = sa.func.pg_catalog.position(text, ARG) > ZERO
+        other = sa.func.length(column) != sa.func.octet_length(column)
+        return sa.or_(found, other) if folded else found
+
     def build_end(self, table: Table, live: bool) -> sa.Update:
-        found, given, source = self._neighbours(table, ARG, spare=1)
+        found, given, source = self._neighbours(table, lambda _: ARG, spare=1)
         holds = versions.holds(found, ARG)
         ending = (
             sa.select(found.c["_address"], given.c[table.width]).select_from(source).where(holds)
@@ -145,7 +157,7 @@ class PostgresStatements(Statements):
     def _neighbours(
         self,
         table: Table,
-        height: sa.ColumnElement[Any] | None = None,
+        height: Callable[[sa.Subquery], sa.ColumnElement[Any]] | None = None,
         *,
         forward: bool = False,
         spare: int = 0,
@@ -161,7 +173,7 @@ class PostgresStatements(Statements):
         place: list[sa.ColumnElement[Any]] = [given.c[n] for n in range(table.width)]
         if height is not None:
             order.append(near.c["_lower"])
-            place.append(height)
+            place.append(height(given))
         ours, theirs = sa.tuple_(*order), sa.tuple_(*place)
         select = sa.select(near, _address(near).label("_address"))
         if forward:
@@ -212,8 +224,13 @@ def _converted(scan: Scan) -> Scan:
     def convert(name: str, value: Any) -> Any:
         if type(value) is Scan:
             return _converted(value)
-        native = POSTGRES.natives.get(_column(scan.table, name).type.name)
+        native = name != ANCHOR and POSTGRES.natives.get(_column(scan.table, name).type.name)
         return native.to_database(value) if native and value is not None else value
+
+    def convert_comparison(it: Comparison) -> Comparison:
+        if it.operator == "in":
+            return replace(it, value=frozenset([convert(it.column, one) for one in it.value]))
+        return replace(it, value=convert(it.column, it.value))
 
     return replace(
         scan,
@@ -221,4 +238,6 @@ def _converted(scan: Scan) -> Scan:
         first=None if scan.first is None else convert(rest[0], scan.first),
         last=None if scan.last is None else convert(rest[0], scan.last),
         after=tuple(map(convert, rest, scan.after)),
+        until=tuple(map(convert, rest, scan.until)),
+        where=scan.where and rewrite(testable(scan.where), convert_comparison),
     )

@@ -9,7 +9,7 @@ from typing import Any
 from state_store.aio.twin import Twin, reading
 from state_store.blocks import Block, Cursor
 from state_store.handlers.state import BlockState
-from state_store.schema.declarations import E, Entity, Event
+from state_store.schema.declarations import E, Entity, Event, R
 
 
 class Done:
@@ -25,20 +25,22 @@ _DONE = Done()
 class AsyncBlockState(Twin[BlockState]):
     """`BlockState`, awaited. A write counts at once, so a forgotten `await` loses nothing."""
 
+    get_as_of = reading(BlockState.get_as_of)
+    find = reading(BlockState.find)
     list = reading(BlockState.list)
 
     @property
     def block(self) -> Block:
         return self._blocking.block
 
-    async def get(self, entity: type[E], key: Any) -> E | None:
+    async def get(self, entity: type[R], key: Any) -> R | None:
         """The row with this key."""
         state = self._blocking
         if state._at_hand(entity, [key]):
             return state.get(entity, key)
         return await self._workers.read(state.get, entity, key)
 
-    async def get_many(self, entity: type[E], keys: Iterable[Any]) -> builtins.list[E | None]:
+    async def get_many(self, entity: type[R], keys: Iterable[Any]) -> builtins.list[R | None]:
         """The rows with these keys, in the same order."""
         state = self._blocking
         if type(keys) is builtins.list and len(keys) <= 100 and state._at_hand(entity, keys):

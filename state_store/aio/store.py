@@ -64,6 +64,8 @@ class AsyncView(Twin[View]):
 
     get = reading(View.get)
     get_many = reading(View.get_many)
+    find = reading(View.find)
+    explain = reading(View.explain)
     list = reading(View.list)
     scan = iterating(View.scan)
     count = reading(View.count)
@@ -113,6 +115,9 @@ class AsyncStore(Twin[Store]):
     verify = reading(Store.verify)
     copy_to = reading(Store.copy_to)
     get_many = reading(Store.get_many)
+    get_many_as_of = reading(Store.get_many_as_of)
+    find = reading(Store.find)
+    explain = reading(Store.explain)
     list_current = reading(Store.list_current)
     list_as_of = reading(Store.list_as_of)
     resolve_block_number = reading(Store.resolve_block_number)

@@ -1,4 +1,7 @@
-"""Reading a store of format 1 as it is. Its block records lack the last two columns."""
+"""Reading a store of format 1 as it is.
+
+Its block records lack the last two columns, and each index of an entity holds every version.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +9,21 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from state_store.storage import Query, Scan, Snapshot, Storage, Table
+from state_store.storage import Index, Query, Scan, Snapshot, Storage, Table
 from state_store.storage.layout import BLOCKS
 
 BLOCKS_1 = Table(BLOCKS.name, BLOCKS.columns[:-2], BLOCKS.width, BLOCKS.primary, BLOCKS.indexes)
 _ADDED = [column.name for column in BLOCKS.columns[-2:]]
+
+
+def table_1(table: Table) -> Table:
+    """A declared table with the indexes that format 1 gave it."""
+    indexes = tuple(
+        Index(it.fields[0], it.columns, fields=it.fields) if it.fields else it
+        for it in table.indexes
+        if it.only != "closed"
+    )
+    return Table(table.name, table.columns, table.width, table.primary, indexes)
 
 
 def read(storage: Storage, known: int | None, queries: Sequence[Query]) -> Snapshot:

@@ -14,6 +14,8 @@ from datetime import UTC, datetime, timedelta
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from typing import Any
 
+import msgspec
+
 from state_store.errors import InvalidValueError, show
 from state_store.limits import MAX_DECIMAL_DIGITS, MAX_JSON_DEPTH
 
@@ -53,7 +55,7 @@ def encode_int(value: int) -> int:
         value = _integer(value)
     if -(2**63) <= value < 2**63:
         return value
-    raise ValueError("expected a 64-bit integer; UInt256 and Int256 hold more")
+    raise ValueError("expected a 64-bit integer; UInt256, Int256 and BigInt hold more")
 
 
 def unboxed(value: Any) -> Any:
@@ -209,6 +211,26 @@ _dump_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 def encode_json(value: Any) -> str:
     _check_json(value, 0)
     return encode_str(_dump_json(value))
+
+
+_pack, _unpack = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
+
+
+def encode_list(encode_item: Callable[[Any], Any], optional: bool, values: Any) -> bytes:
+    """A MessagePack array of the items' stored forms."""
+    if not isinstance(values, list | tuple):
+        raise TypeError("expected a list")
+    return _pack([None if it is None and optional else encode_item(it) for it in values])
+
+
+def decode_list(decode_item: Callable[[Any], Any] | None, stored: bytes) -> list[Any]:
+    items: list[Any] = _unpack(stored)
+    return [None if it is None else decode_item(it) for it in items] if decode_item else items
+
+
+def only_item(stored: bytes) -> bytes:
+    """Of a stored list of one item, the bytes that every list with that item has too."""
+    return stored[1:]
 
 
 def encode_as(what: str, encode: Callable[[Any], Any], value: object) -> Any:

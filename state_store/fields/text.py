@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import math
+from collections.abc import Callable
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
@@ -33,6 +35,15 @@ def parse_time(text: str) -> datetime:
     """An ISO 8601 time, which is in UTC if it has no zone."""
     time = datetime.fromisoformat(text)
     return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def parse_list(parse_item: Callable[[str], Any], text: str) -> list[Any]:
+    """A JSON array. Its numbers reach `parse_item` as they are spelt, so none is rounded."""
+    items = json.loads(text, parse_int=str, parse_float=str, parse_constant=str)
+    if not isinstance(items, list) or any(isinstance(it, list | dict) for it in items):
+        raise ValueError("expected a JSON array of plain values")
+    spelt = (json.dumps(it) if isinstance(it, bool) else it for it in items)
+    return [None if it is None else parse_item(it) for it in spelt]
 
 
 def format_decimal(value: Decimal) -> str:

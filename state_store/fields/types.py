@@ -11,7 +11,9 @@ from dataclasses import KW_ONLY, dataclass, replace
 from datetime import datetime
 from decimal import Decimal
 from enum import Enum, StrEnum
+from functools import partial
 from operator import attrgetter
+from types import GenericAlias
 from typing import Annotated, Any, TypeAlias
 
 from state_store.errors import show
@@ -49,6 +51,9 @@ class FieldType:
     document: bool = False
     #: The only values that an enum takes.
     members: tuple[str, ...] = ()
+    #: The type of a list's items, and whether they may be None.
+    item: FieldType | None = None
+    optional_items: bool = False
     #: Gives a value as text, without loss.
     to_text: Callable[[Any], str] = str
     #: Reads that text as something that `encode` takes, or raises `ValueError`.
@@ -120,10 +125,35 @@ def enum_type(members: type[Enum]) -> FieldType:
         encode,
         by_value.__getitem__,
         python=members,
+        can_be_key=True,
         textual=True,
         members=tuple(sorted(by_value)),
         to_text=attrgetter("value"),
         arrow="string",
+    )
+
+
+def list_type(item: FieldType, *, optional: bool) -> FieldType:
+    """The type of lists of another type. As text, a list is a JSON array."""
+    to_json = item.to_json or item.to_text
+
+    def as_json(values: list[Any]) -> list[Any]:
+        return [None if value is None else to_json(value) for value in values]
+
+    return FieldType(
+        f"list[{item.name}{' | None' * optional}]",
+        bytes,
+        partial(encodings.encode_list, item.encode, optional),
+        partial(encodings.decode_list, item.decode),
+        python=list,
+        ordered=False,
+        members=item.members,
+        item=item,
+        optional_items=optional,
+        to_text=lambda values: encodings.encode_json(as_json(values)),
+        from_text=partial(text.parse_list, item.from_text),
+        to_json=as_json,
+        grpc="list",
     )
 
 
@@ -184,6 +214,7 @@ BOOL = FieldType(
     python=bool,
     bare=True,
     size=1,
+    can_be_key=True,
     from_text=text.parse_bool,
     to_json=bool,
     arrow="bool",
@@ -209,6 +240,7 @@ DATETIME = FieldType(
     python=datetime,
     bare=True,
     size=8,
+    can_be_key=True,
     to_text=lambda time: time.isoformat(),
     from_text=text.parse_time,
     arrow="timestamp[us]",
@@ -217,6 +249,7 @@ DATETIME = FieldType(
 )
 UINT256 = big_integer_type("UInt256", 256, signed=False)
 INT256 = big_integer_type("Int256", 256, signed=True)
+BIGINT = big_integer_type("BigInt", 1001, signed=True)
 HEX = FieldType(
     "Hex",
     bytes,
@@ -247,11 +280,15 @@ JSON = FieldType(
 #: The types that take no parameter, by name.
 TYPES = {
     it.name: it
-    for it in (STR, BYTES, INT, FLOAT, BOOL, DECIMAL, DATETIME, UINT256, INT256, ADDRESS, HEX, JSON)
+    for it in (
+        *(STR, BYTES, INT, FLOAT, BOOL, DECIMAL, DATETIME),
+        *(UINT256, INT256, BIGINT, ADDRESS, HEX, JSON),
+    )
 }
 
 UInt256: TypeAlias = Annotated[int, UINT256]
 Int256: TypeAlias = Annotated[int, INT256]
+BigInt: TypeAlias = Annotated[int, BIGINT]
 Address: TypeAlias = Annotated[str, ADDRESS]
 Hex: TypeAlias = Annotated[str, HEX]
 Json: TypeAlias = Annotated[Any, JSON]
@@ -272,6 +309,9 @@ def type_for(hint: Any) -> FieldType | None:
 
 def hint_for(field: str, name: str, members: tuple[str, ...]) -> Any:
     """The annotation for a field whose stored declaration has this type name and these members."""
+    if name.startswith("list["):
+        item = hint_for(field, name[5:-1].removesuffix(" | None"), members)
+        return GenericAlias(list, item | None if name.endswith(" | None]") else item)
     if name == ENUM:
         return StrEnum(field, [(f"V{n}", value) for n, value in enumerate(members)])
     known = TYPES[name]

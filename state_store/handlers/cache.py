@@ -9,13 +9,13 @@ from typing import TypeAlias
 
 from state_store.bookkeeping.coverage import check_covered
 from state_store.bookkeeping.reader import Reader
+from state_store.handlers.searches import Searches
 from state_store.reads import past_pages
-from state_store.reads.listing import all_pages, pinned
+from state_store.reads.listing import all_pages
 from state_store.reads.references import Pin
-from state_store.reads.slices import Slice
 from state_store.schema.codec import Codec
 from state_store.storage import Rows, Seek, Seeker, StoredKey, StoredRow, Table
-from state_store.storage.versions import holding, is_delete
+from state_store.storage.versions import holding
 from state_store.writes.encoding import EncodedBlock
 from state_store.writes.stream import Base, Stream
 
@@ -23,8 +23,6 @@ from state_store.writes.stream import Base, Stream
 _CACHE_BYTES = 192 * 2**20
 #: What Python's objects add to each cached row.
 _ENTRY_BYTES = 300
-#: A listing sorts uncommitted writes into its page. Beyond this many blocks, it commits them first.
-_OVERLAY_BLOCKS = 200
 #: After this many requests to a server for a table, it is fetched whole, if it is this small.
 _MISSES_BEFORE_WHOLE = 50
 _WHOLE_ROWS = 20_000
@@ -42,6 +40,7 @@ class Cache:
 
     def __init__(self, reader: Reader, stream: Stream) -> None:
         self.backfill = stream.backfill
+        self.searches = Searches(reader, stream)
         self._reader, self._stream = reader, stream
         self._seekers: dict[Table, Seeker | None] = {}
         self._lock = threading.RLock()
@@ -58,12 +57,8 @@ class Cache:
             return rows
         if not self._is_written_here(codec):
             return {}  # it may differ at each height
-        (head, committed), waiting = self._stream.waiting()
-        start = self._reader.catalog.starts[codec.name]
-        if height < start or committed >= start:
-            check_covered(
-                self._reader, head, codec.name, start, height if height < start else committed
-            )
+        (_, committed), waiting = self._stream.waiting()
+        start = self._check_covered(codec, height)
         with self._lock:
             if codec not in self._tables:
                 written = (block.tables.get(codec, {}) for block in waiting)
@@ -71,6 +66,12 @@ class Cache:
                 if committed < start:
                     self._whole.add(codec)
             return self._tables[codec]
+
+    def open_events(self, codec: Codec, height: int) -> None:
+        """Refuse to search events that have a gap. None of them is cached."""
+        self._stream.note_read(codec.name)
+        if self._is_written_here(codec):
+            self._check_covered(codec, height)
 
     def is_whole(self, codec: Codec) -> bool:
         return codec in self._whole
@@ -118,6 +119,7 @@ class Cache:
 
     def forget_changed(self, before: Base, now: Base) -> None:
         """Drop what other writers have changed between two bases of the stream."""
+        self.searches.forget()
         old, new = before.head, now.head
         undone, moved = new.undo_position != old.undo_position, new.tip_writer != old.tip_writer
         everything = (undone if self.backfill else moved) or now.height != before.height
@@ -130,27 +132,14 @@ class Cache:
                 ]
             )
 
-    def slice(self, codec: Codec, block: EncodedBlock, keys: Slice, limit: int) -> Rows:
-        """The first rows of a slice, as the handler of a block sees them."""
-        reader, table = self._reader, codec.table
-        if not self._is_written_here(codec):
-            return pinned(self._pin(block.block.number), codec, keys, limit)
-        if len(self._stream.waiting()[1]) > _OVERLAY_BLOCKS:
-            self._stream.flush()
-        base, waiting = self._stream.waiting()
-        # Copies, because other tasks of an async handler may be writing meanwhile.
-        written = (it.tables.get(codec, {}).copy() for it in (*waiting, block))
-        overlay = {
-            k: row for some in written for k, row in some.items() if keys.holds(table.parts(k))
-        }
-        deleted = {key for key, row in overlay.items() if is_delete(table, row)}
-        stored = past_pages.rows_at(
-            reader.read, reader, codec, base.height, keys, limit + len(deleted)
-        )
-        merged = {table.key_of(row): row for row in stored} | overlay
-        return [
-            merged[key] for key in sorted(merged.keys() - deleted, reverse=keys.reverse)[:limit]
-        ]
+    def _check_covered(self, codec: Codec, height: int) -> int:
+        """Refuse a table that has a gap below a handler's block, and return its start."""
+        (head, committed), start = self._stream.base, self._reader.catalog.starts[codec.name]
+        if height < start or committed >= start:
+            check_covered(
+                self._reader, head, codec.name, start, height if height < start else committed
+            )
+        return start
 
     def _is_written_here(self, codec: Codec) -> bool:
         return not self.backfill or codec.name in self.backfill

@@ -1,7 +1,9 @@
 """Bringing a store of format 1 up to date.
 
-One commit adds the new columns and changes the format, so a store is always wholly of one format
-or the other. Format 2 also indexes each hash by its key, and on a chain with short hashes there may
+One commit adds the new columns, builds the new indexes and changes the format, so a store is always
+wholly of one format or the other.
+
+Format 2 also indexes each hash by its key, and on a chain with short hashes there may
 be more records to rewrite than a commit holds. The rest follow in later commits, which change no
 answer: until they are done, reads try every spelling of a hash and writes finish the work first.
 """
@@ -18,13 +20,13 @@ from state_store.bookkeeping import hash_index, large_rows
 from state_store.bookkeeping.block_records import load_block, store_block
 from state_store.bookkeeping.chain import with_newest
 from state_store.bookkeeping.draft import Draft
-from state_store.bookkeeping.format_1 import BLOCKS_1
+from state_store.bookkeeping.format_1 import BLOCKS_1, table_1
 from state_store.bookkeeping.large_rows import Sizes
 from state_store.bookkeeping.reader import Reader
 from state_store.bookkeeping.transactions import Transactions
 from state_store.hashes import load_hash
 from state_store.results import Progress
-from state_store.storage import PAGE, Create, Scan, Upsert, pages
+from state_store.storage import PAGE, Create, Scan, Table, Upsert, pages
 from state_store.storage.layout import BLOCKS, FORMAT_VERSION
 
 #: The most block records to a commit. Small batch bounds lower it.
@@ -38,6 +40,9 @@ def upgrade(transactions: Transactions, progress: Progress | None = None) -> Non
     head = reader.fresh()
     report = progress or _logged()
     sizes = _measure(reader, report) if head.format < FORMAT_VERSION else {}
+    if head.format < FORMAT_VERSION:
+        for table in _with_indexes(reader):
+            report(f"indexes of {table.name}", 0)
     done = 0
     while not head.upgraded:
         if count := transactions.run(partial(_step, sizes), upgrading=True):
@@ -71,11 +76,17 @@ def _measure(reader: Reader, progress: Progress) -> dict[str, Sizes]:
     return found
 
 
+def _with_indexes(reader: Reader) -> list[Table]:
+    tables = (reader.catalog.whole(name).table for name in reader.catalog.stored)
+    return [table for table in tables if any(index.fields for index in table.indexes)]
+
+
 def _step(sizes: dict[str, Sizes], draft: Draft) -> int:
     """Plan the next commit, and return how many block records it has dealt with."""
     head, reader = draft.head, draft.reader
     if head.format < FORMAT_VERSION:
         draft.writes.append(Create(BLOCKS, BLOCKS_1))
+        draft.writes += [Create(table, table_1(table)) for table in _with_indexes(reader)]
         head.format, head.large_rows, head.unkeyed_from = FORMAT_VERSION, sizes, 0
         head.chain = with_newest(reader, head.chain)
     if head.unkeyed_from is None:

@@ -8,9 +8,11 @@ from typing import Any
 
 from state_store.bookkeeping.coverage import readable
 from state_store.bookkeeping.reader import Reader
+from state_store.errors import InvalidValueError, each, show
 from state_store.limits import MAX_HEIGHT
-from state_store.reads.references import Pin, locate
-from state_store.reads.series import sample_at
+from state_store.reads.pairs import newest_up_to, seek_each
+from state_store.reads.references import Pin, locate, locate_each
+from state_store.reads.series import sample_at, samples_at
 from state_store.schema.codec import Codec
 from state_store.schema.declarations import Row
 from state_store.storage import Lookup, Rows, Seek, StoredKey
@@ -43,6 +45,27 @@ def get_many(reader: Reader, codec: Codec, keys: Iterable[Any], at: object) -> l
         pin.check(head, codec)
         height = pin.height
     return in_order(codec, stored, holding(table, rows, height))
+
+
+def get_each(reader: Reader, codec: Codec, pairs: Iterable[Any]) -> list[Any]:
+    """The row of each `(key, at)`. All of them come from one snapshot."""
+    pairs, table = list(each(pairs, "pairs")), codec.table
+    for pair in pairs:
+        if not (isinstance(pair, tuple | list) and len(pair) == 2):
+            raise InvalidValueError(f"each pair must be (key, at), not {show(pair)}")
+    keys, references = codec.encode_keys([it[0] for it in pairs]), [it[1] for it in pairs]
+    if codec.kind == "series":
+        return samples_at(reader, codec, keys, references)
+    heights, pins = locate_each(reader, references)
+    head, (rows,) = reader.read(seek_each(table, zip(keys, heights, strict=True)))
+    for pin in pins:
+        pin.check(head, codec)
+    found = newest_up_to(table, rows, table.lower, keys, heights)
+    upper, decode = table.positions.get("_upper"), codec.decode
+    return [
+        decode(row) if row and (upper is None or holds(row[upper], height)) else None
+        for row, height in zip(found, heights, strict=True)
+    ]
 
 
 def get(reader: Reader, cls: type[Row], key: Any, at: object) -> Any:

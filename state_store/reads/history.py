@@ -20,7 +20,7 @@ from state_store.storage.versions import holding, without_deletes
 
 
 def versions(
-    reader: Reader, codec: Codec, key: Any, first: object, last: object
+    reader: Reader, codec: Codec, key: Any, first: object, last: object, reverse: bool
 ) -> Iterator[list[Version[Any]]]:
     table, stored = codec.table, codec.encode_key(key)
     head, top = pin_at(reader, last)
@@ -29,21 +29,27 @@ def versions(
         return
     low = asked.height if asked else min(readable(reader, head, codec)[0], top.height)
     check_order(low, top.height)
-    later = Scan(table, reader.page_rows(codec), None, table.parts(stored), low + 1, top.height)
+    size, parts = reader.page_rows(codec), table.parts(stored)
+    later = Scan(table, size, None, parts, low + 1, top.height, reverse=reverse)
     head, (earliest, more) = top.read(codec, Seek(table, [stored], low), later)
     if asked:
         asked.check(head, codec)
     else:
         low = max(low, readable(reader, head, codec)[0])  # the window may have moved on
-    rows = earliest + more
+    rows = more if reverse else earliest + more
     while True:
+        finished = len(more) < size
+        rows = rows + earliest if finished and reverse else rows
         kept = without_deletes(table, holding(table, rows, low))
         yield [Version(codec.decode(row), row[table.lower], row[table.upper]) for row in kept]
-        if len(more) < later.limit:
+        if finished:
             return
         reached = more[-1][table.lower]
-        head, (more,) = top.read(codec, replace(later, first=reached + 1))
-        check_retained(reader, head, codec, max(reached, low))
+        rest = replace(later, last=reached - 1) if reverse else replace(later, first=reached + 1)
+        head, (more,) = top.read(codec, rest)
+        # Pruning must not have taken any version that this page stands for.
+        lowest = more[-1][table.lower] if reverse and len(more) == size else low
+        check_retained(reader, head, codec, max(lowest if reverse else reached, low))
         rows = more
 
 

@@ -96,8 +96,8 @@ def _up_to(table: Table, live: Rows, others: Rows, ends: Rows, reverse: bool) ->
 
 
 def _journalled(table: Table, parts: Rows, keys: Slice) -> Rows:
-    written = map(table.parts, journal.summarise(table, parts).keys)
-    return [(*key, MAX_HEIGHT) for key in written if keys.holds(key)]
+    written = list(map(table.parts, journal.summarise(table, parts).keys))
+    return [(*key, MAX_HEIGHT) for key in keys.among(table, written)]
 
 
 def _versions(read: Read, table: Table, height: int, found: _Candidates, reverse: bool) -> Rows:

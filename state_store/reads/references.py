@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from datetime import date, datetime
+from typing import Any
 
 from state_store.blocks import Block, to_height, to_instant
-from state_store.bookkeeping.block_records import NUMBER, load_block
+from state_store.bookkeeping.block_records import NUMBER, TIMESTAMP, is_by, load_block
 from state_store.bookkeeping.coverage import check_processed, check_readable, unprocessed
 from state_store.bookkeeping.hash_index import heights_of
 from state_store.bookkeeping.head import Head
@@ -18,7 +20,7 @@ from state_store.errors import (
 )
 from state_store.fields.encodings import encode_as
 from state_store.hashes import hash_key, same_hash, spellings, store_hash, to_hash
-from state_store.reads.times import AtHeight, Placed, place, records_from
+from state_store.reads.times import AtHeight, Placed, newest_by, place, records_from
 from state_store.schema.codec import Codec
 from state_store.storage import Lookup, Query, Rows, Scan
 from state_store.storage.layout import BLOCKS, BY_HASH
@@ -52,6 +54,14 @@ class Pin:
         self.check_branch(head, codec.name)
         tip = head.height
         check_readable(self.reader, head, codec, self.height, min(self.through, tip))
+
+    def check_unchanged(self, head: Head, codec: Codec) -> None:
+        """Raise if a table's stored rows at this height are not those that it had when pinned."""
+        self.check_branch(head, codec.name)
+        if 0 <= self.height < head.floors.get(codec.name, 0):
+            raise NoSuchBlockError(
+                f"block {self.height} was pruned after this read began; read again", "rewritten"
+            )
 
     def check_branch(self, head: Head, name: str) -> None:
         if head.position > self._position:
@@ -107,9 +117,57 @@ def locate(reader: Reader, at: object, query: AtHeight | None = None) -> tuple[H
     return head, Pin(reader, head, height, height), rows
 
 
+def locate_each(reader: Reader, references: Sequence[Any]) -> tuple[list[int], list[Pin]]:
+    """The height of each reference, and the pins that a read at them all must check."""
+    heights = [it for it in references if type(it) is int]
+    others = [it for it in references if type(it) is not int]
+    for at in others:
+        check_reference(at)
+    others = list(dict.fromkeys(map(_hashable, others)))
+    # One request finds nearly all hashes and times. `locate` explains any that it leaves open.
+    guesses = [Scan(BLOCKS, 2, first=_guess(at)) for at in others]
+    head, found = reader.read(*guesses) if guesses else (reader.fresh(), [])
+    pins = {
+        at: _confirmed(reader, head, at, records) or locate(reader, at)[1]
+        for at, records in zip(others, found, strict=True)
+    }
+    # The heights that a table can answer for have no gap, so the two ends stand for them all.
+    ends = [to_height(end(heights), _REFERENCE) for end in (min, max) if heights]
+    for end in ends:
+        check_processed(head, end)
+    return (
+        [at if type(at) is int else pins[_hashable(at)].height for at in references],
+        [*pins.values(), *(Pin(reader, head, end, end) for end in ends)],
+    )
+
+
+def _hashable(at: Any) -> Any:
+    return bytes(at) if isinstance(at, bytearray) else at
+
+
+def _guess(at: Any) -> int | Scan:
+    if isinstance(at, datetime):
+        return newest_by(to_instant(at)[0])
+    return _indexed(to_hash(at)) if isinstance(at, str | bytes) else to_height(at)
+
+
+def _confirmed(reader: Reader, head: Head, at: Any, records: Rows) -> Pin | None:
+    """The pin of a reference, if the two records from its guess on leave no doubt about it."""
+    if isinstance(at, datetime) and len(records) == 2:
+        (before, after), limit = records, to_instant(at)
+        if is_by(before, limit) and after[TIMESTAMP] is not None and not is_by(after, limit):
+            return pin_before(reader, Placed(head, at, before, after, []))
+    if isinstance(at, str | bytes) and records and load_block(records[0]).hash == to_hash(at):
+        return Pin(reader, head, records[0][NUMBER], records[0][NUMBER])
+    return None
+
+
+def _indexed(hash: str) -> Scan:
+    return Scan(BLOCKS, 1, BY_HASH, equal=(store_hash(hash_key(hash)),), columns=("number",))
+
+
 def _by_hash(reader: Reader, text: str, query: AtHeight | None) -> tuple[Head, int, Rows]:
-    indexed = Scan(BLOCKS, 1, BY_HASH, equal=(store_hash(hash_key(text)),), columns=("number",))
-    head, records, rows = records_from(reader, indexed, 1, query)
+    head, records, rows = records_from(reader, _indexed(text), 1, query)
     # Records from format 1 may be indexed by any spelling, and even hold two at two heights.
     if (head.shared_hashes or not head.upgraded) and not (
         records and load_block(records[0]).hash == text

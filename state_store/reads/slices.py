@@ -5,26 +5,31 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from state_store.storage import Index, Scan, StoredRow, Table
+from state_store.storage.ordering import places
 
 
 class Slice(NamedTuple):
-    """The keys that start with `prefix` and whose other columns come after `after`."""
+    """The keys that start with `prefix`. The other fields bound them as they do a `Scan`."""
 
     prefix: tuple[Any, ...] = ()
     after: tuple[Any, ...] = ()
     reverse: bool = False
+    first: Any = None
+    last: Any = None
+    until: tuple[Any, ...] = ()
 
     def scan(
         self, table: Table, index: Index | None, limit: int, columns: tuple[str, ...] | None = None
     ) -> Scan:
-        return Scan(table, limit, index, self.prefix, None, None, self.after, self.reverse, columns)
+        prefix, after, reverse, first, last, until = self
+        return Scan(table, limit, index, prefix, first, last, after, reverse, columns, until)
 
     def past(self, table: Table, row: StoredRow) -> Slice | None:
         """What is left after a row, or None if nothing can be."""
         after = row[len(self.prefix) : table.width]
-        return Slice(self.prefix, after, self.reverse) if after else None
+        first, last = (self.first, None) if self.reverse else (None, self.last)
+        return Slice(self.prefix, after, self.reverse, first, last, self.until) if after else None
 
-    def holds(self, parts: tuple[Any, ...]) -> bool:
-        lead, rest = parts[: len(self.prefix)], parts[len(self.prefix) :]
-        beyond = not self.after or (rest < self.after if self.reverse else rest > self.after)
-        return lead == self.prefix and beyond
+    def among(self, table: Table, keys: list[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+        low, high = places(self.scan(table, None, 0))
+        return [key for key in keys if low <= key < high]

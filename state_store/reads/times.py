@@ -65,6 +65,11 @@ def records_from(
     return head, found[0], found[1] if query else []
 
 
+def newest_by(seconds: int) -> Scan:
+    """Finds the height of the newest block up to the end of a second."""
+    return Scan(BLOCKS, 1, BY_TIME, last=seconds, reverse=True, columns=("number",))
+
+
 def place(
     reader: Reader, time: datetime, query: AtHeight | None = None, *, strictly: bool = False
 ) -> Placed:
@@ -75,7 +80,7 @@ def place(
     seconds, microsecond = encode_as("a block's time", to_instant, time)
     limit = (seconds, microsecond - strictly)
     # The index has whole seconds, so its answer is a first guess.
-    newest = Scan(BLOCKS, 1, BY_TIME, last=seconds, reverse=True, columns=("number",))
+    newest = newest_by(seconds)
     guess: int | Scan = newest
     for _ in range(_ATTEMPTS):
         head, records, rows = records_from(reader, guess, 2, query)

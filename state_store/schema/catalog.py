@@ -116,10 +116,14 @@ class Catalog:
             )
         fields = {field.name: field for field in stored.id + stored.fields}
         for field in declared.id + declared.fields:
-            if field.indexed or field.name not in fields:
-                fields[field.name] = field
+            old = fields.get(field.name, field)
+            indexed, ref = field.indexed or old.indexed, field.ref or old.ref
+            fields[field.name] = msgspec.structs.replace(field, indexed=indexed, ref=ref)
         merged, width = tuple(fields.values()), len(stored.id)
-        return msgspec.structs.replace(stored, id=merged[:width], fields=merged[width:])
+        indexes = tuple(dict.fromkeys(stored.indexes + declared.indexes))
+        return msgspec.structs.replace(
+            stored, id=merged[:width], fields=merged[width:], indexes=indexes
+        )
 
 
 def _differences(declared: Declaration, start: int | None, stored: Declaration) -> Iterator[str]:

@@ -73,7 +73,7 @@ class Codec:
     def only(self, *names: str) -> Codec:
         """The codec of the same table that reads no other fields than these, and the id."""
         fields = tuple(field for field in self.declaration.fields if field.name in names)
-        return codec_of(revive(replace(self.declaration, fields=fields)))
+        return codec_of(revive(replace(self.declaration, fields=fields, indexes=())))
 
     def encode_field(self, name: str, value: object) -> Any:
         if value is None and self.fields[name].optional:
@@ -113,8 +113,16 @@ class Codec:
         field_type = self.types[field.name]
         if field_type.size is not None:
             return field_type.encode
-        in_index = field.indexed or field.name in self.table.id
-        return bounded(field_type.encode, MAX_KEY_BYTES if in_index else MAX_VALUE_BYTES)
+        if field.name in self.table.id:
+            return bounded(field_type.encode, MAX_KEY_BYTES)
+        shares = [self._share(it) for it in self.declaration.all_indexes if field.name in it]
+        return bounded(field_type.encode, min(shares, default=MAX_VALUE_BYTES))
+
+    def _share(self, index: tuple[str, ...]) -> int:
+        """The bytes that each value of no fixed size may take in an index, beside the key."""
+        names = [name for name in index if name in self.types and name not in self.table.id]
+        sizes = [self.types[name].size for name in names]
+        return (MAX_KEY_BYTES - sum(filter(None, sizes))) // sizes.count(None)
 
     def _blame(self, row: Row, height: int | None) -> NoReturn:
         """Find the field that the compiled encoder refused, and raise an error that names it."""

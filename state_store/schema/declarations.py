@@ -24,18 +24,24 @@ from typing import (
 )
 
 from msgspec import Struct
+from msgspec.structs import replace
 from typing_extensions import dataclass_transform
 
 from state_store.errors import DeclarationError, show
-from state_store.fields.types import TYPES, FieldType, hint_for, type_for
-from state_store.limits import MAX_FIELDS, MAX_HEIGHT, MAX_KEY_COLUMNS, MAX_NAME
+from state_store.fields.types import TYPES, FieldType, hint_for, list_type, type_for
+from state_store.limits import MAX_FIELDS, MAX_HEIGHT, MAX_INDEX_FIELDS, MAX_KEY_COLUMNS, MAX_NAME
 
 _KEY, _INDEXED = "state_store.Key", "state_store.Indexed"
 
 T = TypeVar("T")
 Key: TypeAlias = Annotated[T, _KEY]
 Indexed: TypeAlias = Annotated[T, _INDEXED]
+#: Each index is the name of a field, or several.
+Indexes: TypeAlias = Iterable[str | Sequence[str]]
 Kind: TypeAlias = Literal["entity", "event", "record", "series"]
+
+#: Stands, like a field's name, for the height that wrote a row.
+BLOCK = "_block"
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
@@ -49,6 +55,8 @@ class Field(Struct, frozen=True, omit_defaults=True):
     optional: bool = False
     indexed: bool = False
     members: tuple[str, ...] = ()
+    #: The table whose keys the field holds.
+    ref: str | None = None
 
     def describe(self) -> str:
         members = f" of {', '.join(self.members)}" if self.members else ""
@@ -63,10 +71,26 @@ class Declaration(Struct, frozen=True):
     id: tuple[Field, ...]
     fields: tuple[Field, ...]
     start: int | None = None
+    #: The indexes that are more than one field. The others are marked on their field.
+    indexes: tuple[tuple[str, ...], ...] = ()
+
+    @property
+    def all_indexes(self) -> tuple[tuple[str, ...], ...]:
+        return *((it.name,) for it in self.id + self.fields if it.indexed), *self.indexes
 
     @property
     def in_blocks(self) -> bool:
         return self.kind in ("entity", "event")
+
+
+@dataclasses.dataclass(frozen=True)
+class Ref:
+    """Marks a field that holds keys of a table, given as its class or its name.
+
+    Nothing checks that those rows exist. The field is indexed, unless it is a list.
+    """
+
+    table: type[Row] | str
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -78,7 +102,13 @@ class Row:
     __declaration__: ClassVar[Declaration]
     __types__: ClassVar[dict[str, FieldType]]
 
-    def __init_subclass__(cls, *, name: str | None = None, start_block: int | None = None) -> None:
+    def __init_subclass__(
+        cls,
+        *,
+        name: str | None = None,
+        start_block: int | None = None,
+        indexes: Indexes = (),
+    ) -> None:
         super().__init_subclass__()
         if "__kind__" in vars(cls):
             dataclasses.dataclass(frozen=True, kw_only=True)(cls)
@@ -92,8 +122,9 @@ class Row:
             )
         except (NameError, TypeError, ValueError) as error:
             raise DeclarationError(f"cannot declare {name}: {error}") from None
-        if start_block is None and hasattr(cls, "__declaration__"):
-            start_block = cls.__declaration__.start
+        parent: Declaration | None = getattr(cls, "__declaration__", None)
+        if start_block is None and parent:
+            start_block = parent.start
         cls.__types__ = {}
         keys: list[Field] = []
         others: list[Field] = []
@@ -104,8 +135,10 @@ class Row:
         kind = getattr(cls, "__kind__", None)
         if kind is None:
             raise DeclarationError(f"{name} must derive from Entity, Event, Record or Series")
-        cls.__declaration__ = Declaration(name, kind, tuple(keys), tuple(others), start_block)
-        _check_declaration(cls.__declaration__)
+        declaration = Declaration(name, kind, tuple(keys), tuple(others), start_block)
+        _check_declaration(declaration)
+        inherited = parent.all_indexes if parent else ()
+        cls.__declaration__ = _with_indexes(declaration, cls.__types__, inherited, indexes)
 
 
 class Entity(Row):
@@ -149,6 +182,7 @@ def declare(
     fields: Mapping[str, Any],
     kind: type[Row] = Entity,
     start_block: int | None = None,
+    indexes: Indexes = (),
 ) -> type[Any]:
     """Build a table's class at run time. Optional fields default to None.
 
@@ -166,7 +200,7 @@ def declare(
         if _read_field(name, field, hint)[0].optional:
             body[field] = None
     title = "".join(word[:1].upper() + word[1:] for word in name.split("_"))
-    keywords = {"name": name, "start_block": start_block}
+    keywords = {"name": name, "start_block": start_block, "indexes": indexes}
     return types.new_class(title, (kind,), keywords, lambda namespace: namespace.update(body))
 
 
@@ -177,7 +211,7 @@ def revive(declaration: Declaration) -> type[Any]:
     def hint(field: Field) -> Any:
         base = hint_for(field.name, field.type, field.members)
         base = base | None if field.optional else base
-        return Annotated[base, _INDEXED] if field.indexed else base
+        return Annotated[base, Ref(field.ref)] if field.ref else base
 
     return declare(
         declaration.name,
@@ -185,6 +219,7 @@ def revive(declaration: Declaration) -> type[Any]:
         fields={field.name: hint(field) for field in declaration.id + declaration.fields},
         kind=KINDS[declaration.kind],
         start_block=declaration.start,
+        indexes=declaration.all_indexes,
     )
 
 
@@ -207,7 +242,7 @@ def _unwrap(hint: Any) -> Iterator[Any]:
     origin = get_origin(hint)
     if origin is Annotated:
         base, *markers = get_args(hint)
-        yield from (marker for marker in markers if isinstance(marker, str))
+        yield from (marker for marker in markers if isinstance(marker, str | Ref))
         ours = [marker for marker in markers if isinstance(marker, FieldType)]
         yield from ours or _unwrap(base)
     elif origin in (Union, types.UnionType):
@@ -215,8 +250,19 @@ def _unwrap(hint: Any) -> Iterator[Any]:
             yield from _unwrap(member)
     elif hint is type(None):
         yield None
+    elif origin is list and len(get_args(hint)) == 1:
+        parts = list(_unwrap(get_args(hint)[0]))
+        yield from (part for part in parts if isinstance(part, str | Ref))
+        item = _type_among(parts)
+        plain = item and not (item.document or item.item)
+        yield list_type(item, optional=None in parts) if item and plain else hint
     else:
         yield type_for(hint) or hint
+
+
+def _type_among(parts: list[Any]) -> FieldType | None:
+    bases = [part for part in parts if part is not None and not isinstance(part, str | Ref)]
+    return bases[0] if len(bases) == 1 and isinstance(bases[0], FieldType) else None
 
 
 def _read_field(table: str, name: str, hint: Any) -> tuple[Field, FieldType, bool]:
@@ -225,22 +271,75 @@ def _read_field(table: str, name: str, hint: Any) -> tuple[Field, FieldType, boo
     if keyword.iskeyword(name) or name.lower() in _SYSTEM_COLUMNS:
         raise DeclarationError(f"{where}: Python or PostgreSQL reserves this name; use {name}_")
     parts = list(_unwrap(hint))
-    bases = [part for part in parts if part is not None and not isinstance(part, str)]
-    base = bases[0] if len(bases) == 1 else None
-    if not isinstance(base, FieldType):
+    if (base := _type_among(parts)) is None:
         raise DeclarationError(
-            f"{where} cannot be {show(hint)}; use {', '.join(TYPES)} or a string enum"
+            f"{where} cannot be {show(hint)}; use {', '.join(TYPES)}, a string enum, or a list "
+            "of any of these but Json"
         )
-    field = Field(name, base.name, None in parts, _INDEXED in parts, base.members)
+    ref = next((_referred(where, base, it) for it in parts if isinstance(it, Ref)), None)
+    indexed = _INDEXED in parts or (ref is not None and not base.item)
+    field = Field(name, base.name, None in parts, indexed, base.members, ref)
     is_key = _KEY in parts
     if is_key and (field.optional or not base.can_be_key):
         allowed = ", ".join(known.name for known in TYPES.values() if known.can_be_key)
-        raise DeclarationError(f"{where} cannot be a key of type {field.describe()}; use {allowed}")
-    if field.indexed and not base.ordered:
         raise DeclarationError(
-            f"{where} cannot be indexed: equal {base.name.upper()} has many spellings"
+            f"{where} cannot be a key of type {field.describe()}; use {allowed} or a string enum"
         )
     return field, base, is_key
+
+
+def _referred(where: str, holder: FieldType, ref: Ref) -> str:
+    """The name of a `Ref`'s table. Given as a class, its key must be of the field's type."""
+    table, held = ref.table, holder.item or holder
+    if not held.can_be_key:
+        raise DeclarationError(f"{where} cannot be a Ref: no key is of type {held.name}")
+    if isinstance(table, str) or not is_table(table):
+        _check_name(f"the table that {where} refers to", table)
+        return str(table)
+    target = table.__declaration__
+    if [(key.type, key.members) for key in target.id] != [(held.name, held.members)]:
+        raise DeclarationError(
+            f"{where} is {held.name}, so it cannot hold a key of {target.name}, which is "
+            f"({', '.join(key.describe() for key in target.id)})"
+        )
+    return target.name
+
+
+def _with_indexes(
+    declaration: Declaration, types: Mapping[str, FieldType], inherited: Indexes, given: Indexes
+) -> Declaration:
+    """Add indexes to a declaration, each in one spelling, and check them all."""
+    name, known = declaration.name, [*types, *[BLOCK] * declaration.in_blocks]
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise DeclarationError(f"the indexes of {name} must be a list, not {show(given)}")
+    indexes: dict[tuple[str, ...], None] = {}
+    for index in (*declaration.all_indexes, *inherited, *given):
+        fields = tuple(index) if isinstance(index, list | tuple) else (index,)
+        if not (0 < len(fields) <= MAX_INDEX_FIELDS and all(it in known for it in fields)) or len(
+            set(fields)
+        ) < len(fields):
+            raise DeclarationError(
+                f"an index of {name} cannot be {show(index)}; name 1 to {MAX_INDEX_FIELDS} "
+                f"different fields among {', '.join(known)}"
+            )
+        for field in fields:
+            if field != BLOCK and not types[field].ordered:
+                raise DeclarationError(
+                    f"{name}.{field} cannot be indexed: values of {types[field].name} have no order"
+                )
+        # Every index of events goes on by height, so there is no need to say so.
+        redundant = declaration.kind == "event" and fields[-1] == BLOCK
+        indexes[fields[:-1] if redundant else fields] = None
+
+    def marked(fields: tuple[Field, ...]) -> tuple[Field, ...]:
+        return tuple(replace(it, indexed=(it.name,) in indexes) for it in fields)
+
+    return replace(
+        declaration,
+        id=marked(declaration.id),
+        fields=marked(declaration.fields),
+        indexes=tuple(it for it in indexes if len(it) > 1 or it == (BLOCK,)),
+    )
 
 
 def _check_name(what: str, name: object) -> None:
@@ -266,6 +365,6 @@ def _check_declaration(declaration: Declaration) -> None:
         raise DeclarationError(f"the start_block of {name} must be a height, not {show(start)}")
     if declaration.kind == "series" and not (
         [field.name for field in declaration.fields] == ["time_at", "value"]
-        and declaration.fields[0] == Field("time_at", "datetime")
+        and declaration.fields[0].describe() == "datetime"
     ):
         raise DeclarationError(f"the series {name} must declare its id and `value`, and no more")

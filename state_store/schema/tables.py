@@ -5,13 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from state_store.fields.types import FieldType
-from state_store.schema.declarations import Declaration
-from state_store.storage import Column, Index, Table
+from state_store.schema.declarations import BLOCK, Declaration
+from state_store.storage import ANCHOR, Column, Index, Table
 from state_store.storage.layout import LOWER, UPPER
 
 
+def column_of(field: str) -> str:
+    return LOWER.name if field == BLOCK else field
+
+
 def table_of(declaration: Declaration, types: Mapping[str, FieldType]) -> Table:
-    """The table behind a declaration: its id, then its heights, then its other fields."""
+    """The table behind a declaration: its id, then its heights, then its other fields.
+
+    Each index of an entity is kept as two, so that no read has to pass over a key's history.
+    """
     kind = declaration.kind
     id = tuple(field.name for field in declaration.id)
     heights: tuple[Column, ...] = (LOWER,)
@@ -28,11 +35,16 @@ def table_of(declaration: Declaration, types: Mapping[str, FieldType]) -> Table:
         primary = ("_lower", *id)
     elif kind == "record":
         heights, primary = (), id
-    indexes += tuple(
-        Index(field.name, tuple(dict.fromkeys((field.name, *primary))))
-        for field in declaration.id + declaration.fields
-        if field.indexed
-    )
+    for fields in declaration.all_indexes:
+        name = "+".join(fields)
+        order = tuple(dict.fromkeys((*map(column_of, fields), *primary)))
+        if kind == "entity":
+            indexes += (
+                Index(f"{name}.live", order, only="live", fields=fields),
+                Index(f"{name}.closed", (ANCHOR, *order, "_upper"), only="closed", fields=fields),
+            )
+        else:
+            indexes += (Index(name, order, fields=fields),)
     columns = (
         *(Column(name, types[name]) for name in id),
         *heights,

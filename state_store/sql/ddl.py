@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.schema import CreateColumn, CreateIndex, CreateTable, DropTable
+from sqlalchemy.schema import CreateColumn, CreateIndex, CreateTable, DropIndex, DropTable
 
 from state_store.fields.types import INT, STR
 from state_store.sql import versions
 from state_store.sql.dialect import Dialect, stored_name
-from state_store.storage import Column, Index, Table
+from state_store.storage import ANCHOR, Column, Index, Table
 
 #: The table of the store's head. It has one row, whose id is 0.
 HEAD = Table("_head", (Column("id", INT), Column("revision", INT), Column("head", STR)), 1, ("id",))
@@ -43,6 +43,8 @@ def condition(described: sa.FromClause, index: Index) -> sa.ColumnElement[bool] 
     match index.only:
         case "live":
             return versions.is_live(described)
+        case "closed":
+            return versions.is_closed(described)
         case "deleted":
             return versions.is_delete(described)
         case "present":
@@ -56,8 +58,11 @@ def order(dialect: Dialect, described: sa.FromClause, index: Index) -> list[sa.C
     With `marks_indexes` it ends in an expression that changes no order. A query that sorts by that
     expression too can use no other index.
     """
-    columns: list[sa.ColumnElement[Any]] = [described.c[name] for name in index.columns]
-    if dialect.marks_indexes and index.only != "present":
+    columns: list[sa.ColumnElement[Any]] = [
+        sa.literal_column(dialect.anchor) if name == ANCHOR else described.c[name]
+        for name in index.columns
+    ]
+    if dialect.marks_indexes and index.only not in ("present", "closed"):
         columns.append(sa.Grouping(columns[0].is_(None)))
     return columns
 
@@ -74,6 +79,12 @@ def create(
             f"ALTER TABLE {name} ADD COLUMN {dialect.text(CreateColumn(column))}"
             for column in described.columns
             if all(column.name != old.name for old in existing.columns)
+        ]
+        # These go first, so that new indexes can take the room that they leave.
+        statements += [
+            dialect.text(DropIndex(sa.Index(stored_name(namespace, table.name, old.name))))
+            for old in existing.indexes
+            if all(old.name != index.name for index in table.indexes)
         ]
     for index in table.indexes:
         if existing is None or all(index.name != old.name for old in existing.indexes):

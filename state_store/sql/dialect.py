@@ -16,6 +16,9 @@ from state_store.storage import DuplicateError
 
 #: Leaves room for the store's own tables and indexes to keep their names whole.
 _MAX_NAMESPACE = 36
+# This clears the low bits of a version's last height for as long as the version still holds there.
+_CLEARING = (f"WHEN (_upper - 1) & {-2 << bit} < _lower THEN {-1 << bit}" for bit in range(62))
+_ANCHOR = f"((_upper - 1) & CASE {' '.join(_CLEARING)} ELSE 0 END)"
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Dialect:
     clustered: bool = False
     #: The engine takes no index hints, so each index gets an order that no other one has.
     marks_indexes: bool = False
+    #: `storage.versions.anchor` as SQL in brackets, which an index can be made on.
+    anchor: str = _ANCHOR
     #: By `FieldType.name`, the types that the database does not hold in their stored form.
     natives: Mapping[str, Native] = field(default_factory=dict, compare=False)
 

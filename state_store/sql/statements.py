@@ -10,8 +10,8 @@ from typing import Any
 import sqlalchemy as sa
 from msgspec import Struct
 
-from state_store.fields.types import INT
-from state_store.sql import ddl, versions
+from state_store.sql import conditions, ddl, versions
+from state_store.sql.conditions import ARG as ARG
 from state_store.sql.dialect import Dialect, stored_name
 from state_store.storage import (
     Closed,
@@ -25,21 +25,20 @@ from state_store.storage import (
     Query,
     Scan,
     Seek,
+    SeekEach,
     StoredKey,
     Table,
     Trim,
     Upsert,
     Write,
 )
+from state_store.storage.layout import LOWER, UPPER
 
 #: Where a driver puts a statement's rows, as `VALUES (?, ?), (?, ?)` or its like.
 ROWS = "<rows>"
-#: A placeholder for one of a statement's `args`.
-ARG: sa.ColumnElement[Any] = sa.literal_column("?")
 ZERO, ONE = (sa.literal_column(digit, sa.Integer) for digit in "01")
 #: How many compiled statements are cached for a namespace.
 _KEPT = 4096
-_UPPER = Column("_upper", INT, nullable=True)
 
 
 class Statement(Struct, gc=False):
@@ -67,6 +66,8 @@ class Shape(Struct, frozen=True):
     after: int
     reverse: bool
     columns: tuple[str, ...] | None
+    until: int
+    where: conditions.Where | None
 
 
 def _shape(scan: Scan, args: list[Any]) -> Shape:
@@ -75,10 +76,12 @@ def _shape(scan: Scan, args: list[Any]) -> Shape:
     args += [value for value in scan.equal if value is not None]
     first = _value(scan.first, args)
     last = _value(scan.last, args) is True
-    args += scan.after
+    args += scan.after + scan.until
+    where = conditions.shape(conditions.testable(scan.where), args) if scan.where else None
     args.append(scan.limit)
+    after, until = len(scan.after), len(scan.until)
     return Shape(
-        scan.table, scan.index, nulls, first, last, len(scan.after), scan.reverse, scan.columns
+        scan.table, scan.index, nulls, first, last, after, scan.reverse, scan.columns, until, where
     )
 
 
@@ -155,6 +158,9 @@ class Statements:
         args: list[Any] = []
         if isinstance(query, Scan):
             return Statement(self.sql(self.build_scan, _shape(query, args)), args)
+        if isinstance(query, SeekEach):
+            given, values = (*table.columns[: table.width], LOWER), chain.from_iterable(query.keys)
+            return Statement(self.sql(self.build_seek_each, table), (), given, list(values))
         if isinstance(query, Seek):
             sql = self.sql(self.build_seek, table, _value(query.height, args), query.forward)
         elif isinstance(query, Lookup):
@@ -176,7 +182,7 @@ class Statements:
                 parts = [keys] if table.width == 1 else zip(*keys, strict=True)
                 rows = list(chain.from_iterable(zip(*parts, uppers, strict=True)))
                 sql = self.sql(self.build_end, table, live)
-                return [Statement(sql, () if live else (height, height), (*id, _UPPER), rows)]
+                return [Statement(sql, () if live else (height, height), (*id, UPPER), rows)]
             case Erase(_, None, span):
                 return [Statement(self.sql(self.build_erase, table, False, True), span or ())]
             case Erase(_, keys, span):
@@ -216,24 +222,35 @@ class Statements:
         rows = self.described(table)
         order = ddl.order(self.dialect, rows, index) if index else list(rows.primary_key)
         rest = order[len(shape.nulls) :]
-        conditions = [
-            column.is_(None) if null else column == ARG
-            for column, null in zip(order, shape.nulls, strict=False)
-        ]
+        fixed = list(zip(order, shape.nulls, strict=False))
+        tests = [column.is_(None) if null else column == ARG for column, null in fixed]
         if shape.first:
-            conditions.append(rest[0] >= self.operand(shape.first))
+            tests.append(rest[0] >= self.operand(shape.first))
         if shape.last:
-            conditions.append(rest[0] <= ARG)
-        if shape.after:
-            ours, theirs = sa.tuple_(*rest[: shape.after]), sa.tuple_(*[ARG] * shape.after)
-            conditions.append(ours < theirs if shape.reverse else ours > theirs)
+            tests.append(rest[0] <= ARG)
+        for count, below in (shape.after, shape.reverse), (shape.until, not shape.reverse):
+            if count:
+                ours, theirs = sa.tuple_(*rest[:count]), sa.tuple_(*[ARG] * count)
+                tests.append(ours < theirs if below else ours > theirs)
+        if shape.where:
+            tests.append(conditions.build(shape.where, rows, self.search))
         select = sa.select(*(rows.c[name] for name in shape.columns or rows.c.keys()))
         if index:
             select = select.with_hint(rows, self.hint(table, index), "sqlite")
             if (kept := ddl.condition(rows, index)) is not None:
-                conditions.append(kept)
+                tests.append(kept)
+        if self.dialect.marks_indexes:  # such an engine does not see that a null is a fixed value
+            rest = [column for column, null in fixed if null] + rest
         ordering = [column.desc() if shape.reverse else column for column in rest]
-        return select.where(*conditions).order_by(*ordering).suffix_with("LIMIT ?")
+        return select.where(*tests).order_by(*ordering).suffix_with("LIMIT ?")
+
+    def search(self, column: sa.ColumnElement[Any], folded: bool) -> sa.ColumnElement[bool]:
+        """This engine's `conditions.Search`."""
+        if not folded:
+            return sa.func.instr(column, ARG) > ZERO
+        # SQL folds only ASCII as Python does, so any other text passes.
+        other = sa.func.length(column) != sa.func.length(sa.cast(column, sa.BLOB))
+        return sa.or_(sa.func.instr(sa.func.lower(column), ARG) > ZERO, other)
 
     def operand(self, value: bool | Shape) -> sa.ColumnElement[Any]:
         """A placeholder, or the subquery of a scan that stands in for a value."""
@@ -304,6 +321,12 @@ class Statements:
         match = sa.and_(self.same_key(table, rows, given), rows.c["_lower"] == nearest)
         columns = list(rows.c)[: table.lower + 1] if forward else rows.c
         return sa.select(*columns).select_from(given.join(rows, match))
+
+    def build_seek_each(self, table: Table) -> sa.Select[Any]:
+        rows, given = self.described(table), given_rows(table.width + 1)
+        nearest = self.nearest(table, given, given.c[table.width])
+        match = sa.and_(self.same_key(table, rows, given), rows.c["_lower"] == nearest)
+        return sa.select(rows).select_from(given.join(rows, match))
 
     def build_closed(self, table: Table) -> sa.Select[Any]:
         # Each key gets a subquery, because SQLite would sort for a GROUP BY of several columns.

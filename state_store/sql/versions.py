@@ -23,3 +23,7 @@ def ended(rows: sa.FromClause, height: sa.ColumnElement[Any]) -> sa.ColumnElemen
 
 def is_delete(rows: sa.FromClause) -> sa.ColumnElement[bool]:
     return rows.c["_upper"] == rows.c["_lower"]
+
+
+def is_closed(rows: sa.FromClause) -> sa.ColumnElement[bool]:
+    return rows.c["_upper"] > rows.c["_lower"]

@@ -21,6 +21,7 @@ from msgspec.structs import replace
 from state_store.errors import ConfigurationError, show
 from state_store.fields.encodings import stored_size
 from state_store.fields.types import FieldType
+from state_store.storage.conditions import Condition
 
 T = TypeVar("T")
 StoredKey: TypeAlias = Any
@@ -32,6 +33,8 @@ Seeker: TypeAlias = Callable[[StoredKey, int], StoredRow | None]
 PAGE = 1000
 #: The limit of a scan that takes a small table whole.
 EVERYTHING = 2**31 - 1
+#: Not a stored column: an index works it out, as `versions.anchor(_lower, _upper)`.
+ANCHOR = "_anchor"
 
 
 @dataclass(frozen=True)
@@ -45,14 +48,17 @@ class Column:
 class Index:
     """An order to keep rows in.
 
-    `only` leaves rows out: "live" keeps those with `_upper IS NULL`, "deleted" those with
-    `_upper = _lower`, and "present" those whose first indexed column is not null.
+    `only` leaves rows out: "live" keeps those with `_upper IS NULL`, "closed" those with
+    `_upper > _lower`, "deleted" those with `_upper = _lower`, and "present" those whose first
+    indexed column is not null. The first column of a "closed" index is `ANCHOR`.
     """
 
     name: str
     columns: tuple[str, ...]
     unique: bool = False
-    only: Literal["live", "deleted", "present"] | None = None
+    only: Literal["live", "closed", "deleted", "present"] | None = None
+    #: The fields that a user declared it on. The store's own indexes have none.
+    fields: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +114,10 @@ class Table:
     def index(self, name: str) -> Index:
         return next(index for index in self.indexes if index.name == name)
 
+    def closed_twin(self, live: Index) -> Index:
+        """The index that has the closed versions of the same fields as a live one."""
+        return next(it for it in self.indexes if it.only == "closed" and it.fields == live.fields)
+
     def size(self, rows: Iterable[StoredRow], count: int) -> int:
         """An upper bound on the bytes of the values in `count` rows."""
         size, unsized = self._sizes
@@ -148,6 +158,12 @@ class Scan(Struct):
     The leading columns of that order equal `equal` (None matches null). `first` and `last` bound
     the next column, inclusively. `after` skips, in the direction of the scan, up to and including
     the rows whose next columns equal it; it never comes with the bound that it replaces.
+    `until` is its like at the other end: the scan stops before those rows. If it has several
+    values, a backend may go on to the last row that has the first of them. Neither holds a null,
+    and a scan may put nulls at either end.
+
+    `where` saves sending rows that the caller would drop. A backend must apply its tests for null,
+    and may pass over any other.
 
     A scan that stands in for a value means the first column of its first row. If it finds no row,
     the query that holds it finds none either.
@@ -162,6 +178,8 @@ class Scan(Struct):
     after: tuple[Any, ...] = ()
     reverse: bool = False
     columns: tuple[str, ...] | None = None
+    until: tuple[Any, ...] = ()
+    where: Condition | None = None
 
 
 class Seek(Struct):
@@ -174,6 +192,16 @@ class Seek(Struct):
     keys: Sequence[StoredKey]
     height: int | Scan
     forward: bool = False
+
+
+class SeekEach(Struct):
+    """A `Seek` in which each key has a height of its own. `keys` are distinct `(*id, height)`.
+
+    A row that answers several of them may come once or several times.
+    """
+
+    table: Table
+    keys: Sequence[tuple[Any, ...]]
 
 
 class Closed(Struct):
@@ -240,14 +268,15 @@ class Trim(Struct):
 class Create(Struct):
     """Create a table, or add to `existing` the columns and indexes that it lacks.
 
-    A name that something else in the database holds raises `SchemaMismatchError`.
+    An index that only `existing` has is dropped. A name that something else in the database holds
+    raises `SchemaMismatchError`.
     """
 
     table: Table
     existing: Table | None = None
 
 
-Query: TypeAlias = Lookup | Scan | Seek | Closed
+Query: TypeAlias = Lookup | Scan | Seek | SeekEach | Closed
 Write: TypeAlias = Insert | Upsert | Erase | End | Trim | Create
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from state_store.limits import MAX_HEIGHT
 from state_store.storage.contract import StoredRow, Table
 
 
@@ -36,3 +37,24 @@ def without_deletes(table: Table, rows: Iterable[StoredRow]) -> list[StoredRow]:
 def ending_at(table: Table, row: StoredRow, upper: int | None) -> StoredRow:
     """The same version with another `_upper`."""
     return (*row[: table.upper], upper, *row[table.upper + 1 :])
+
+
+def anchor(lower: int, upper: int) -> int:
+    """The height with the most trailing zero bits among those at which a closed version holds.
+
+    All versions with one anchor hold there, so no key has two of them. This is the relational
+    interval tree of Kriegel, Pötke and Seidl.
+    """
+    if lower == 0:
+        return 0
+    bits = ((lower - 1) ^ (upper - 1)).bit_length() - 1
+    return (upper - 1) >> bits << bits
+
+
+def anchors(height: int, first: int = 0, last: int = MAX_HEIGHT) -> list[int]:
+    """The anchors from `first` to `last` that a version which holds at a height can have."""
+    found = {0, height}
+    if height:
+        zeros = (height & -height).bit_length()
+        found.update((height >> bit | 1) << bit for bit in range(zeros, last.bit_length()))
+    return sorted(it for it in found if first <= it <= last)

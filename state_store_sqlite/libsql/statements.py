@@ -32,6 +32,9 @@ class LibsqlStatements(Statements):
         return Statement(self.sql(self.build_replace_head), (expected, revision, head))
 
     def query(self, query: Query) -> Statement:
+        if isinstance(query, Scan) and len(query.until) > 1:
+            end = {"first" if query.reverse else "last": query.until[0]}
+            query = replace(query, until=(), **end)
         if isinstance(query, Scan) and len(query.after) > 1:
             return self._resume(query)
         return super().query(query)
@@ -49,14 +52,18 @@ class LibsqlStatements(Statements):
         parts, args = [], list[Any]()
         for n, value in enumerate(scan.after):
             part = replace(scan, equal=scan.equal + scan.after[:n], after=(value,), columns=columns)
-            statement = self.query(replace(part, first=None, last=None) if n else part)
+            statement = self.query(replace(part, first=None, last=None, until=()) if n else part)
             parts.append(f"SELECT * FROM ({statement.sql})")
             args += statement.args
         # Only the first part stops at the bound where the scan ends, so the whole repeats it.
-        where, bound = "", scan.first if scan.reverse else scan.last
+        where, bound = (
+            "",
+            scan.until[0] if scan.until else scan.first if scan.reverse else scan.last,
+        )
         if bound is not None:
             far = self.query(bound) if isinstance(bound, Scan) else Statement("?", [bound])
-            where = f' WHERE "{order[0]}" {">=" if scan.reverse else "<="} ({far.sql})'
+            sign = (">" if scan.reverse else "<") + ("" if scan.until else "=")
+            where = f' WHERE "{order[0]}" {sign} ({far.sql})'
             args += far.args
         names = ", ".join(f'"{name}"' for name in wanted)
         ordering = ", ".join(f'"{name}"{" DESC" * scan.reverse}' for name in order)

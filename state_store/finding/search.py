@@ -1,0 +1,195 @@
+"""Answering a query: choosing among its plans, and running the chosen one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from operator import itemgetter
+from typing import Any
+
+from msgspec.structs import replace
+
+from state_store.bookkeeping.block_records import load_block
+from state_store.bookkeeping.reader import Reader
+from state_store.errors import NoSuchBlockError
+from state_store.finding import plans, times
+from state_store.finding.filters import TIME
+from state_store.finding.merging import first_rows
+from state_store.finding.order import Position, identity, order_of
+from state_store.finding.plans import Path, Plan, Route
+from state_store.finding.query import Query, parse
+from state_store.finding.sources import Source, Stored
+from state_store.reads.listing import check_limit
+from state_store.reads.references import Pin, locate
+from state_store.results import Page
+from state_store.schema.codec import Codec
+from state_store.schema.declarations import Row
+from state_store.storage import PAGE, Rows
+from state_store.storage.conditions import ALWAYS, NEVER, all_of, matching
+
+#: How many rows of each rival plan are read to judge it.
+_SAMPLE = 64
+#: A guess at the rows of a plan that must read them all, and has more than its sample.
+_MANY = 5000
+_ATTEMPTS = 10
+
+
+def find(
+    reader: Reader,
+    entity: type[Row],
+    where: object,
+    order_by: object,
+    limit: int,
+    after: object,
+    at: object,
+) -> Page[Any]:
+    """`Store.find`. `at` may be a pin."""
+    check_limit(limit)
+    query = _query(reader, entity, where, order_by, at)
+    position = query.position(after)
+
+    def answer(source: Stored) -> Page[Any]:
+        plan = _best(reader, source, query)
+        rows = run(source, query, plan, position, limit + 1, _most(reader, query.codec), [])
+        return page(source.blocks, query, rows, limit)
+
+    for _ in range(_ATTEMPTS if at is None else 0):
+        try:
+            return answer(_source(reader, query.codec, at))
+        except NoSuchBlockError as error:  # the tip may have been replaced between two requests
+            if error.reason not in ("reverted", "rewritten"):
+                raise
+    return answer(_source(reader, query.codec, at))
+
+
+def nothing(
+    reader: Reader, entity: type[Row], where: object, order_by: object, limit: int, after: object
+) -> Page[Any]:
+    """`find` before the first block, which only checks its arguments."""
+    check_limit(limit)
+    parse(reader.codec(entity, "entity", "event"), where, order_by).position(after)
+    return Page([], None)
+
+
+def explain(reader: Reader, entity: type[Row], where: object, order_by: object, at: object) -> str:
+    query = _query(reader, entity, where, order_by, at)
+    source = _source(reader, query.codec, at)
+    if plan := _best(reader, source, query):
+        return plans.describe(query.codec.name, plan)
+    return "nothing is read, as no row can match"
+
+
+def paths(reader: Reader, codec: Codec) -> list[Path]:
+    """A store of format 1 has other indexes, which `find` cannot use."""
+    current = reader.head and reader.head.format > 1
+    return plans.paths_of(codec, reader.catalog.whole(codec.name).table if current else None)
+
+
+def run(
+    source: Source,
+    query: Query,
+    plan: Plan,
+    after: Position | None,
+    count: int,
+    most: int,
+    known: Rows,
+) -> Rows:
+    """The first `count` rows past a position, among those that a plan finds and `known` ones."""
+    codec, _, order = query
+    if all(route.ordered for route in plan):
+        stretches = [it for route in plan for it in route.stretches(codec)]
+        return first_rows(source, codec, stretches, order, after, count, most, known)
+    for route in plan:
+        known = _sorted_rows(source, query, route, after, count, most, known)
+    return known
+
+
+def page(
+    blocks: Callable[[list[int]], dict[int, Any]], query: Query, rows: Rows, limit: int
+) -> Page[Any]:
+    """A page of all but the last row, if there are more than `limit`."""
+    codec, lower = query.codec, query.codec.table.positions.get("_lower", 0)
+    following = query.token(query.order.position(rows[limit - 1])) if len(rows) > limit else None
+    found = list(map(codec.decode, rows := rows[:limit]))
+    if codec.kind == "event":
+        records = blocks(sorted({row[lower] for row in rows}))
+        loaded = {height: load_block(record) for height, record in records.items()}
+        found = [(loaded[row[lower]], it) for row, it in zip(rows, found, strict=True)]
+    return Page(found, following)
+
+
+def _query(reader: Reader, entity: type[Row], where: object, order_by: object, at: object) -> Query:
+    codec = reader.codec(entity) if at is None else reader.codec(entity, "entity", "event")
+    return parse(codec, where, order_by)
+
+
+def _source(reader: Reader, codec: Codec, at: object) -> Stored:
+    if at is None:
+        return Stored(reader, codec, None)
+    pin = at if isinstance(at, Pin) else locate(reader, at)[1]
+    source = Stored(reader, codec, pin, checked=True)
+    source.check()
+    return source
+
+
+def _most(reader: Reader, codec: Codec) -> int:
+    return reader.head.page_rows(codec.name) if reader.head else PAGE
+
+
+def _best(reader: Reader, source: Source, query: Query) -> Plan:
+    codec, condition, order = query
+    if (condition := times.as_heights(source, codec, condition)) == NEVER:
+        return []
+    rivals = plans.plans(paths(reader, codec), condition, order)
+    if len(rivals) == 1:
+        return rivals[0]
+    # Only the data can tell which of them reads the fewest rows.
+    size = min(_SAMPLE, _most(reader, codec))
+    scans = [
+        [replace(it, where=ALWAYS).scan(codec.table, size // len(some) + 1) for it in some[:size]]
+        for some in ([it for route in plan for it in route.stretches(codec)] for plan in rivals)
+    ]
+    pages = iter(reader.read(*(scan for some in scans for scan in some))[1])
+    costs: list[float] = []
+    for plan, some in zip(rivals, scans, strict=True):
+        sample = [next(pages) for _ in some]
+        rows = [row for found in sample for row in found]
+        if len(some) < size and all(len(it) < some[0].limit for it in sample):
+            costs.append(len(rows))
+        elif all(route.ordered for route in plan):
+            hits = len(matching(condition, codec.table.positions, rows))
+            costs.append(_SAMPLE * (len(rows) + 1) / (hits + 0.5))
+        else:
+            costs.append(_MANY)
+    return rivals[costs.index(min(costs))]
+
+
+def _sorted_rows(
+    source: Source,
+    query: Query,
+    route: Route,
+    after: Position | None,
+    count: int,
+    most: int,
+    best: Rows,
+) -> Rows:
+    """`run` for a route in another order than the query's.
+
+    It keeps only the best rows so far, and has the engine drop those that are no better.
+    """
+    codec, _, order = query
+    columns = route.path.columns
+    own = order_of(codec, columns, (route.reverse,) * len(columns))
+    key_of = itemgetter(*(codec.table.positions[column] for column in identity(codec.table)))
+    position, size = None, min(count, most)
+    while True:
+        limits = [order.beyond(after)] if after else []
+        if len(best) == count:
+            limits.append(order.beyond(order.position(best[-1]), backwards=True))
+        narrowed = all_of([route.condition, times.as_heights(source, codec, all_of(limits))])
+        stretches = plans.route(route.path, narrowed, own).stretches(codec)
+        rows = first_rows(source, codec, stretches, own, position, size, most, [])
+        timed = times.with_times(source, codec, rows) if TIME in order.columns else rows
+        best = order.sorted(list({key_of(row): row for row in best + timed}.values()))[:count]
+        if len(rows) < size:
+            return best
+        position, size = own.position(rows[-1]), min(4 * size, most)
