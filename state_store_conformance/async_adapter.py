@@ -105,13 +105,16 @@ class _Adapter:
 
 
 class _ViewAdapter(_Adapter):
-    AWAITED = ("get", "get_many", "list", "count", "sum", "to_arrow")
+    AWAITED = ("get", "get_many", "find", "explain", "list", "count", "sum", "to_arrow")
     ITERATED = ("scan",)
     PLAIN = ("height",)
 
 
 class _StateAdapter(_Adapter):
-    AWAITED = ("get", "get_many", "list", "update", "set", "delete", "set_cursor")
+    AWAITED = (
+        *("get", "get_many", "get_as_of", "find", "list"),
+        *("update", "set", "delete", "set_cursor"),
+    )
     PLAIN = ("block",)
 
 
@@ -133,6 +136,7 @@ class _StoreAdapter(_Adapter):
         *("migrate", "drop", "tip", "apply_block", "revert_to", "prune"),
         *("read_cursor", "write_cursor", "clear_cursor"),
         *("get_current", "get_as_of", "get_many", "list_current", "list_as_of"),
+        *("get_many_as_of", "find", "explain"),
         *("resolve_block_number", "get_block", "recent_blocks", "record_blocks"),
         *("coverage", "write_block"),
         *("upsert_rows", "delete_rows", "upsert_time_rows", "get_bucket", "compact"),

@@ -62,7 +62,10 @@ class StorageProbe:
     """Counts the rows that a handle reads and writes. Connect it with `wrap=probe.attach`."""
 
     def __init__(self) -> None:
+        self.requests = 0
         self.rows_read = 0
+        #: The most rows that one request has returned.
+        self.largest_reply = 0
         self.rows_written = 0
         #: Called before each read, including those that take the storage's `seeker`.
         self.before_read: Callable[[], None] | None = None
@@ -76,9 +79,19 @@ class StorageProbe:
 
     def work(self, action: Callable[[], object]) -> tuple[int, int]:
         """Return the rows that `action` reads from storage and the rows that it writes."""
-        self.rows_read = self.rows_written = 0
+        self.requests = self.rows_read = self.largest_reply = self.rows_written = 0
         action()
         return self.rows_read, self.rows_written
+
+    def reads(self, action: Callable[[], object]) -> tuple[int, int]:
+        """Return the requests that `action` makes to read, and the rows that they return."""
+        self.work(action)
+        return self.requests, self.rows_read
+
+    def count_read(self, rows: int) -> None:
+        self.requests += 1
+        self.rows_read += rows
+        self.largest_reply = max(self.largest_reply, rows)
 
     def stored_rows(self, name: str) -> int:
         """Count every stored row, live or not, of a table that the probed handle created."""
@@ -103,7 +116,7 @@ class _ProbedStorage(ForwardingStorage):
         if self._probe.before_read:
             self._probe.before_read()
         snapshot = self.inner.read(known, queries)
-        self._probe.rows_read += sum(map(len, snapshot.results))
+        self._probe.count_read(sum(map(len, snapshot.results)))
         return snapshot
 
     def seeker(self, table: Table) -> Seeker | None:
@@ -116,8 +129,7 @@ class _ProbedStorage(ForwardingStorage):
                 self._probe.before_read()
             found = seek(key, height)
             # A seeker reports a missing row as one whose upper bound is 0.
-            if found is not None and found[1] != 0:
-                self._probe.rows_read += 1
+            self._probe.count_read(int(found is not None and found[1] != 0))
             return found
 
         return probed
