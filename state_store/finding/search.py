@@ -45,20 +45,25 @@ def find(
     """`Store.find`. `at` may be a pin."""
     check_limit(limit)
     query = _query(reader, entity, where, order_by, at)
-    position = query.position(after)
+    (codec, condition, order), position = query, query.position(after)
 
     def answer(source: Stored) -> Page[Any]:
         plan = _best(reader, source, query)
-        rows = run(source, query, plan, position, limit + 1, _most(reader, query.codec), [])
+        wide = any(route.path.fields and not route.equal for route in plan)
+        if wide and (rows := source.early_rows()) is not None:
+            left = all_of([condition, order.beyond(position) if position else ALWAYS])
+            rows = order.sorted(matching(left, codec.table.positions, rows))
+        else:
+            rows = run(source, query, plan, position, limit + 1, _most(reader, codec), [])
         return page(source.blocks, query, rows, limit)
 
     for _ in range(_ATTEMPTS if at is None else 0):
         try:
-            return answer(_source(reader, query.codec, at))
+            return answer(_source(reader, codec, at))
         except NoSuchBlockError as error:  # the tip may have been replaced between two requests
             if error.reason not in ("reverted", "rewritten"):
                 raise
-    return answer(_source(reader, query.codec, at))
+    return answer(_source(reader, codec, at))
 
 
 def nothing(

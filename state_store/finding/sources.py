@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from state_store.bookkeeping.head import Head
 from state_store.bookkeeping.reader import Reader
+from state_store.finding import early
 from state_store.finding.stretches import Stretch
 from state_store.limits import MAX_HEIGHT
 from state_store.reads import past_pages
@@ -127,6 +128,12 @@ class Stored:
             found.get(keys[n], []) if n in keys else self._past(it) if n in past else next(scanned)
             for n, it in enumerate(scans)
         ]
+
+    def early_rows(self) -> Rows | None:
+        """All of an entity's rows, if the pin is in the past and so early that they are few."""
+        if self._pin is None or not self._table.versioned or self._top <= self._pin.height:
+            return None
+        return early.rows_at(self._read, self._reader, self._table, self._pin.height)
 
     def visible(self, rows: Rows) -> Rows:
         if not self._hidden:
