@@ -167,7 +167,8 @@ def top_100(engine: Engine, shape: str, versions: int) -> None:
     ratios = [theirs / mine for mine, theirs in zip(past, slow_past, strict=True)]
     print(
         f"{engine.name}, {shape}, {versions:,} versions\n"
-        f"  now: {now:.2f} ms, {slow / now:.0f} times plain SQL, {now / listed:.1f} of list_current\n"
+        f"  now: {now:.2f} ms, {slow / now:.0f} times plain SQL, "
+        f"{now / listed:.1f} of list_current\n"
         f"  past: {median(past):.2f} ms (worst {max(past):.1f}), {median(ratios):.0f} times plain "
         f"SQL (least {min(ratios):.1f})"
     )
@@ -250,9 +251,9 @@ def writes(engine: Engine, versions: int) -> None:
             some = list(islice(blocks[name], versions // PER_BLOCK // 10))
             seconds[name] += timed(lambda: stores[name].apply_blocks(some))[0]  # noqa: B023
     print(
-        f"{engine.name}, writing {versions:,} versions: {seconds['new'] / seconds['old']:.2f} of the "
-        f"time and {engine.bytes('new') / engine.bytes('old'):.2f} of the bytes with an index of "
-        "every version"
+        f"{engine.name}, writing {versions:,} versions: {seconds['new'] / seconds['old']:.2f} "
+        f"of the time and {engine.bytes('new') / engine.bytes('old'):.2f} of the bytes with an "
+        "index of every version"
     )
 
 

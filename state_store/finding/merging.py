@@ -33,55 +33,51 @@ def first_rows(
     Once it has that many, the last bounds every further walk. No walk is asked for more than
     `count` or `most` rows at once.
     """
-    best, positions = known, codec.table.positions
-
-    def start(position: Position | None) -> list[list[tuple[Walk, int]]]:
-        left = (
-            [part for it in stretches for part in it.beyond(order, position)] if position else None
-        )
-        groups = source.walks(stretches if left is None else left)
-        return [[(walk, 0) for walk in group] for group in groups if group]
-
-    groups, revision, at_once = start(after), None, False
+    best, revision, at_once = known, None, False
+    groups = _begin(source, stretches, order, after)
     while groups:
-        bound = order.position(best[-1]) if len(best) == count else None
-        if bound or at_once:
+        if at_once or len(best) == count:
             groups = [list(chain.from_iterable(groups))]
         asked = groups.pop(0)
-        share = min(count, max(_FEWEST, _SURPLUS * count // len(asked)))
-        limits = [min(_GROWTH * given, max(count, most)) or share for _, given in asked]
-        walks = [
-            Walk(it.before(order, bound), at) if bound else Walk(it, at) for (it, at), _ in asked
-        ]
-        pages = source.read(walks, limits)
+        walks = [walk for walk, _ in asked]
+        share = max(_FEWEST, (_GROWTH if at_once else _SURPLUS) * count // len(walks))
+        limits = [min(_GROWTH * given, max(count, most)) or min(share, count) for _, given in asked]
+        bound = order.position(best[-1]) if len(best) == count else None
+        bounded = (
+            [Walk(it.before(order, bound), anchor) for it, anchor in walks] if bound else walks
+        )
+        pages = source.read(bounded, limits)
         # A commit moves versions between walks, so walks of two revisions may have missed one.
+        # From then on each request has every walk, which gets further however busy the store is.
         if pages is None or revision not in (None, source.revision):
-            groups, revision, at_once = start(after), None, True
+            groups, revision, at_once = _begin(source, stretches, order, after), None, True
             continue
         revision = source.revision
         found = [
-            matching(it.stretch.where, positions, page)
-            for it, page in zip(walks, pages, strict=True)
+            source.visible(matching(walk.stretch.where, codec.table.positions, page))
+            for walk, page in zip(walks, pages, strict=True)
         ]
-        rows = source.visible(list(chain.from_iterable(found)))
-        if best or sum(map(bool, found)) > 1:
-            rows = order.sorted(
-                list(
-                    dict(zip(map(order.position, rows := best + rows), rows, strict=True)).values()
-                )
-            )
-        best = rows[:count]
+        best = order.merged([best, *found])[:count]
         unfinished = [
             (walk, page)
-            for (walk, _), page, limit in zip(asked, pages, limits, strict=True)
+            for walk, page, limit in zip(walks, pages, limits, strict=True)
             if len(page) == limit and (len(best) < count or order.precedes(page[-1], best[-1]))
         ]
+        if unfinished and not groups:  # all is known up to the walk that is furthest behind
+            after = order.position(order.sorted([page[-1] for _, page in unfinished])[0])
         if more := [
             (Walk(part, walk.anchor), len(page))
             for walk, page in unfinished
             for part in walk.stretch.beyond(order, order.position(page[-1]))
         ]:
-            if not groups:  # every row up to the walk that is furthest behind is known now
-                after = order.position(order.sorted([page[-1] for _, page in unfinished])[0])
             groups = [more + groups[0], *groups[1:]] if groups else [more]
     return best
+
+
+def _begin(
+    source: Source, stretches: list[Stretch], order: Order, after: Position | None
+) -> list[list[tuple[Walk, int]]]:
+    """The groups of walks from a position on. Each comes with the rows that it last gave: none."""
+    if after:
+        stretches = [part for it in stretches for part in it.beyond(order, after)]
+    return [[(walk, 0) for walk in group] for group in source.walks(stretches) if group]

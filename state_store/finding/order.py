@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, total_ordering
+from itertools import chain
 from operator import itemgetter
 from typing import Any, TypeAlias
 
@@ -59,12 +60,20 @@ class Order:
         self.position: Callable[[StoredRow], Position] = (
             itemgetter(*places) if len(places) > 1 else itemgetter(slice(places[0], places[0] + 1))
         )
+        self._identity = itemgetter(*(codec.table.positions[it] for it in identity(codec.table)))
         self._reverse = descending[0]
         self._plain = not any(self.optional) and len(set(descending)) == 1
 
     def sorted(self, rows: Rows) -> Rows:
         key = self.position if self._plain else lambda row: self._rank(self.position(row))
         return sorted(rows, key=key, reverse=self._reverse)
+
+    def merged(self, lists: list[Rows]) -> Rows:
+        """Sorted lists as one. Of a row that is in several, the last is kept."""
+        if len(lists := [rows for rows in lists if rows]) == 1:
+            return lists[0]
+        rows = list(chain.from_iterable(lists))
+        return self.sorted(list(dict(zip(map(self._identity, rows), rows, strict=True)).values()))
 
     def precedes(self, a: StoredRow, b: StoredRow) -> bool:
         ours, theirs = self._rank(self.position(a)), self._rank(self.position(b))

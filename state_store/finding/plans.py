@@ -153,7 +153,9 @@ def _union(paths: Sequence[Path], branches: Sequence[Condition], order: Order) -
     """A route for each branch of an "or", or none if a branch has no index to narrow it."""
     plan: Plan = []
     for branch in branches:
-        routes = [it for path in paths if (it := route(path, branch, order)).narrowed]
+        named = {it.column for it in terms(branch) if isinstance(it, Comparison)}
+        routes = [route(path, branch, order) for path in paths if path.columns[0] in named]
+        routes = [it for it in routes if it.narrowed]
         if not routes:
             return []
         plan.append(max(routes, key=lambda it: it.merit))

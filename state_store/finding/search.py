@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from operator import itemgetter
 from typing import Any
 
 from msgspec.structs import replace
@@ -14,7 +13,7 @@ from state_store.errors import NoSuchBlockError
 from state_store.finding import plans, times
 from state_store.finding.filters import TIME
 from state_store.finding.merging import first_rows
-from state_store.finding.order import Position, identity, order_of
+from state_store.finding.order import Position, order_of
 from state_store.finding.plans import Path, Plan, Route
 from state_store.finding.query import Query, parse
 from state_store.finding.sources import Source, Stored
@@ -184,7 +183,6 @@ def _sorted_rows(
     codec, _, order = query
     columns = route.path.columns
     own = order_of(codec, columns, (route.reverse,) * len(columns))
-    key_of = itemgetter(*(codec.table.positions[column] for column in identity(codec.table)))
     position, size = None, min(count, most)
     while True:
         limits = [order.beyond(after)] if after else []
@@ -194,7 +192,7 @@ def _sorted_rows(
         stretches = plans.route(route.path, narrowed, own).stretches(codec)
         rows = first_rows(source, codec, stretches, own, position, size, most, [])
         timed = times.with_times(source, codec, rows) if TIME in order.columns else rows
-        best = order.sorted(list({key_of(row): row for row in best + timed}.values()))[:count]
+        best = order.merged([best, order.sorted(timed)])[:count]
         if len(rows) < size:
             return best
         position, size = own.position(rows[-1]), min(4 * size, most)
