@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Collection, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from state_store.errors import InvalidValueError, show
@@ -71,25 +71,25 @@ def no_field(codec: Codec, name: object) -> InvalidValueError:
     return InvalidValueError(f"{codec.name} has no field {show(name)}; it has {known}")
 
 
-def parse(codec: Codec, where: object) -> Condition:
-    """Raises `InvalidValueError` for a bad field, lookup or value, or past a limit."""
-    return ALWAYS if where is None else _Parser(codec).items(where, 0)
+class Spelt(dict[str, Any]):
+    """A filter whose values are in an outside form, such as text. A subclass reads them."""
+
+    def value(self, of_type: FieldType, given: Any) -> Any:
+        """The value that `given` stands for, where one of this type is due."""
+        return given
+
+    def listed(self, given: Any) -> Any:
+        """The items of `given`, still unread, where a list of values is due."""
+        return given
 
 
-class _Parser:
-    def __init__(self, codec: Codec) -> None:
-        self._codec, self._subjects = codec, subjects_of(codec)
+class FilterSize:
+    """Counts the parts of a filter, and raises `InvalidValueError` once they pass a limit."""
+
+    def __init__(self) -> None:
         self._terms = self._values = 0
 
-    def items(self, where: object, depth: int) -> Condition:
-        if not isinstance(where, dict | Mapping):
-            raise InvalidValueError(f"a filter is a dict of names and values, not {show(where)}")
-        if depth > MAX_FILTER_DEPTH:
-            raise InvalidValueError(f"a filter may be nested at most {MAX_FILTER_DEPTH} deep")
-        self._count(terms=len(where) or 1)
-        return all_of([self._item(name, value, depth) for name, value in where.items()])
-
-    def _count(self, terms: int = 0, values: int = 0) -> None:
+    def add(self, terms: int = 0, values: int = 0) -> None:
         self._terms += terms
         self._values += values
         if self._terms > MAX_FILTER_TERMS:
@@ -101,9 +101,34 @@ class _Parser:
                 f"the lists in a filter may hold at most {MAX_FILTER_VALUES:,} values in all"
             )
 
+
+def parse(codec: Codec, where: object) -> Condition:
+    """Raises `InvalidValueError` for a bad field, lookup or value, or past a limit."""
+    spelt = where if isinstance(where, Spelt) else None
+    return ALWAYS if where is None else _Parser(codec, spelt).items(where, 0)
+
+
+class _Parser:
+    def __init__(self, codec: Codec, spelt: Spelt | None) -> None:
+        self._codec, self._subjects = codec, subjects_of(codec)
+        self._spelt, self._size = spelt, FilterSize()
+
+    def items(self, where: object, depth: int) -> Condition:
+        if not isinstance(where, dict | Mapping):
+            raise InvalidValueError(f"a filter is a dict of names and values, not {show(where)}")
+        if depth > MAX_FILTER_DEPTH:
+            raise InvalidValueError(f"a filter may be nested at most {MAX_FILTER_DEPTH} deep")
+        self._size.add(terms=len(where) or 1)
+        return all_of([self._item(name, value, depth) for name, value in where.items()])
+
+    def _read(self, subject: Subject, given: Any, as_type: FieldType | None = None) -> Any:
+        if self._spelt is None:
+            return given
+        return encode_as(subject.label, partial(self._spelt.value, as_type or subject.type), given)
+
     def _item(self, name: object, value: Any, depth: int) -> Condition:
         if name in self._subjects:
-            return _among(self._subjects[name], [value])
+            return _among(self._subjects[name], [self._read(self._subjects[name], value)])
         if name == "not":
             return negate(self.items(value, depth + 1))
         if name in ("and", "or"):
@@ -122,25 +147,32 @@ class _Parser:
 
     def _lookup(self, subject: Subject, lookup: str, value: Any) -> Condition:
         if lookup == "ne":
-            return negate(_among(subject, [value]))
+            return negate(_among(subject, [self._read(subject, value)]))
         if lookup in ("in", "not_in"):
             among = _among(subject, self._listed(subject, lookup, value))
             return among if lookup == "in" else negate(among)
         if lookup in _ORDERINGS and subject.type.ordered:
-            return Comparison(subject.column, lookup, subject.encode(value))
+            return Comparison(subject.column, lookup, subject.encode(self._read(subject, value)))
         if lookup == "contains" and subject.type.item:
             return _with_items(subject, self._listed(subject, lookup, value))
-        if lookup in _SEARCHES and (found := _search(subject, lookup, value)):
-            return found
+        if lookup in _SEARCHES:
+            part = self._read(subject, value, None if subject.type.python is bytes else STR)
+            if found := _search(subject, lookup, part):
+                return found
         raise InvalidValueError(
             f"{subject.label} is {subject.type.name}, which __{lookup} does not apply to"
         )
 
     def _listed(self, subject: Subject, lookup: str, values: object) -> Collection[Any]:
+        if self._spelt is not None:
+            values = encode_as(f"{subject.label}__{lookup}", self._spelt.listed, values)
         if not isinstance(values, Collection) or isinstance(values, str | bytes | bytearray | dict):
             raise InvalidValueError(f"{subject.label}__{lookup} takes a list, not {show(values)}")
-        self._count(values=len(values))
-        return values
+        self._size.add(values=len(values))
+        if self._spelt is None:
+            return values
+        of_type = subject.type.item if lookup == "contains" else subject.type
+        return [self._read(subject, it, of_type) for it in values]
 
 
 def _among(subject: Subject, values: Collection[Any]) -> Condition:
