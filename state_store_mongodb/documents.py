@@ -6,7 +6,8 @@ A document has its row's columns under their own names, without the nulls, and t
     _key      the same up to the height: the shard key, so a key's versions stay together
     _live     true while a version has no upper
     _deleted, _hash, _time    its place in the index of that name, if it has one
-    _tags     `{field: value}` for each indexed field of an event
+    _places   its place in each declared index; see `places.py`
+    _tags     `{field: value}` for each indexed field of an event that format 1 wrote
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from state_store.storage import Index, StoredKey, StoredRow, Table
 from state_store.storage.layout import BOOKKEEPING, JOURNAL
 from state_store.storage.versions import is_delete
 from state_store_mongodb.order import END, spell
+from state_store_mongodb.places import PLACES, Declared, places_of
 
 Document: TypeAlias = dict[str, Any]
 
@@ -44,19 +46,14 @@ def field_of(index: Index) -> str:
     return "_key" if index.only == "live" else "_" + index.name.lstrip("_")
 
 
-def tagged_fields(table: Table) -> list[str]:
-    """The fields that get index entries. Without SQL, only events are looked up by field."""
-    if table.primary[0] != "_lower":
-        return []
-    return [index.name for index in table.indexes if not index.name.startswith("_")]
-
-
 class TableLayout:
     """The collection, the ids and the documents of one table of one store."""
 
-    def __init__(self, store: str, table: Table) -> None:
+    def __init__(self, head: Document, table: Table) -> None:
         self.table = table
-        self.prefix = f"{store}/{table.name}/"
+        self.prefix = f"{head['store']}/{table.name}/"
+        #: The head has the stored table's indexes, since a handle may not declare them all.
+        self.declared: Declared = head.get("indexes", {}).get(table.name, {})
         self.collection = LEDGER if table.name in _IN_LEDGER else ROWS
         self.names = list(table.positions)
         self.has_heights = "_lower" in table.primary
@@ -76,7 +73,7 @@ class TableLayout:
             found["_key"] = {"$in": [self.place(self.table.parts(key)[:width]) for key in keys]}
         return found
 
-    def documents(self, values: Sequence[Any], tagged: Sequence[str]) -> Iterator[Document]:
+    def documents(self, values: Sequence[Any]) -> Iterator[Document]:
         table, names, sharded = self.table, self.names, self.collection == ROWS
         present = [index for index in table.indexes if index.only == "present"]
         for row in table.rows(values):
@@ -85,15 +82,15 @@ class TableLayout:
             fields["_id"] = self.place(map(value_of, table.primary))
             if sharded:
                 fields["_key"] = self.place(map(value_of, self.key_columns))
+            if is_delete(table, row):
+                fields["_deleted"] = fields["_id"]
+            elif self.declared:
+                fields[PLACES] = places_of(self.prefix, self.declared, fields)
             if table.versioned and "_upper" not in fields:
                 fields["_live"] = True
-            elif is_delete(table, row):
-                fields["_deleted"] = fields["_id"]
             for index in present:
                 if index.columns[0] in fields:
                     fields[field_of(index)] = self.place(map(value_of, index.columns))
-            if tagged:
-                fields["_tags"] = [{name: fields.get(name)} for name in tagged]
             yield fields
 
 

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from state_store.storage import Closed, Lookup, Query, Scan, Seek, StoredRow
-from state_store_mongodb.documents import Document, TableLayout, field_of, rows_of, tagged_fields
-from state_store_mongodb.order import END
+from msgspec.structs import replace
+
+from state_store.storage import Closed, Lookup, Query, Scan, Seek, SeekEach, StoredRow
+from state_store_mongodb.documents import Document, TableLayout, field_of, rows_of
+from state_store_mongodb.scans import run_scans
 
 T = TypeVar("T")
 
 #: Keeps a request well under 16 MB with the longest keys.
 _KEYS_PER_REQUEST = 2000
 _WHOLE_BATCH = 2**31 - 1
+#: With this many keys at one height, a request of their own is quicker than a join.
+_KEYS_WORTH_A_REQUEST = 8
 
 
 def chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
@@ -29,14 +34,30 @@ class Reader:
     """Answers one store's queries through `fetch`, which runs a command in some snapshot."""
 
     def __init__(
-        self, store: str, fetch: Callable[[Document], list[Document]], *, skips: bool
+        self, head: Document, fetch: Callable[[Document], list[Document]], *, skips: bool
     ) -> None:
-        self._store = store
+        self._head = head
         self._fetch = fetch
         self._skips = skips
 
-    def rows(self, query: Query) -> list[StoredRow]:
-        table, layout = query.table, TableLayout(self._store, query.table)
+    def answer(self, queries: Sequence[Query]) -> list[list[StoredRow]]:
+        scans = [self._resolved(query) for query in queries if isinstance(query, Scan)]
+        scanned = iter(run_scans(self._head, scans, self._find))
+        return [
+            rows_of(next(scanned), query.columns or list(query.table.positions))
+            if isinstance(query, Scan)
+            else self._rows(query)
+            for query in queries
+        ]
+
+    def _resolved(self, scan: Scan) -> Scan:
+        if not isinstance(scan.first, Scan):
+            return scan
+        first = self._value(scan.first)
+        return replace(scan, first=first, limit=0 if first is None else scan.limit)
+
+    def _rows(self, query: Query) -> list[StoredRow]:
+        table, layout = query.table, TableLayout(self._head, query.table)
         names: Sequence[str] = layout.names
         found: list[Document] = []
         match query:
@@ -45,13 +66,12 @@ class Reader:
                 for some in chunks(keys):
                     where = {hint: {"$in": layout.places(some)}} if index else layout.exactly(some)
                     found += self._find(layout, where, hint, names)
-            case Scan():
-                names = query.columns or names
-                found = self._scan(layout, query, names)
             case Seek(_, keys, height, forward):
                 names = (*table.id, "_lower") if forward else names
                 if (at := self._value(height)) is not None:
                     found = self.seek(layout, layout.places(keys), at, names, forward=forward)
+            case SeekEach(_, keys):
+                found = self._seek_each(layout, keys)
             case Closed(_, keys, height):
                 names = (*table.id, "_count")
                 group: Document = {name: {"$first": f"${name}"} for name in table.id}
@@ -90,47 +110,38 @@ class Reader:
             found += [each["row"] for each in self._aggregate(layout, [match, *nearest])]
         return found
 
-    def _scan(self, layout: TableLayout, scan: Scan, names: Sequence[str]) -> list[Document]:
-        first = self._value(scan.first)
-        if scan.limit < 1 or (first is None and scan.first is not None):
-            return []
-        index, lead, after = scan.index, scan.equal, scan.after
-        field, hint = "_id", "_id_"
-        where: Document = {}
-        if index and index.only == "live":
-            field, hint, where = "_key", "_live", {"_live": True}
-        elif index and index.only:
-            field = hint = field_of(index)
-        elif index:
-            # Rows with one value of a field are in the order of their primary key.
-            name, (value,), lead = index.columns[0], lead, ()
-            if after and name in (primary := layout.table.primary):
-                after = (*after[: primary.index(name)], value, *after[primary.index(name) :])
-            if name in tagged_fields(layout.table):
-                hint, where = "_tags", {"_tags": {name: value}}
+    def _seek_each(self, layout: TableLayout, pairs: Sequence[tuple[Any, ...]]) -> list[Document]:
+        keys_at: dict[int, list[str]] = defaultdict(list)
+        for *id, height in pairs:
+            keys_at[height].append(layout.place(id))
+        found: list[Document] = []
+        rest: list[Document] = []
+        for height, keys in keys_at.items():
+            if self._skips and len(keys) >= _KEYS_WORTH_A_REQUEST:
+                found += self.seek(layout, keys, height, layout.names)
             else:
-                where = {name: value}
-        if None in lead:
-            return []
-        low = layout.place(lead if first is None else (*lead, first))
-        high = layout.place(lead if scan.last is None else (*lead, scan.last)) + END
-        if after and scan.reverse:
-            high = layout.place((*lead, *after))
-        elif after:
-            low = layout.place((*lead, *after)) + END
-        where[field] = {"$gte": low, "$lt": high}
-        if (
-            layout.has_heights
-            and not index
-            and layout.key_columns == layout.table.primary[: len(lead)]
-        ):
-            where["_key"] = layout.place(lead)  # one key's history is on one shard
-        order = {field: -1 if scan.reverse else 1}
-        return self._find(layout, where, hint, names, sort=order, limit=scan.limit)
+                rest += [{"key": key, "height": height} for key in keys]
+        tests = [{"$eq": ["$_key", "$$key"]}, {"$lte": ["$_lower", "$$height"]}]
+        join = {
+            "from": layout.collection,
+            "let": {"key": "$key", "height": "$height"},
+            "pipeline": [
+                {"$match": {"$expr": {"$and": tests}}},
+                {"$sort": {"_key": -1, "_lower": -1}},
+                {"$limit": 1},
+                {"$project": {"_id": 0} | dict.fromkeys(layout.names, 1)},
+            ],
+            "as": "row",
+        }
+        for some in chunks(rest):
+            stages = [{"$documents": some}, {"$lookup": join}, {"$unwind": "$row"}]
+            command = {"aggregate": 1, "pipeline": stages, "cursor": {"batchSize": _WHOLE_BATCH}}
+            found += [each["row"] for each in self._fetch(command)]
+        return found
 
     def _value(self, value: Any) -> Any:
         if isinstance(value, Scan):
-            return next((row[0] for row in self.rows(value)), None)
+            return next((row[0] for row in self.answer([value])[0]), None)
         return value
 
     def _find(

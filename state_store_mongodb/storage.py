@@ -10,7 +10,6 @@ from os import urandom
 
 from bson import Timestamp
 from pymongo.client_session import ClientSession
-from pymongo.collection import Collection
 from pymongo.errors import (
     DocumentTooLarge,
     DuplicateKeyError,
@@ -34,8 +33,9 @@ from state_store_mongodb.documents import (
     TableLayout,
     starting_with,
     table_named_in,
-    tagged_fields,
 )
+from state_store_mongodb.indexing import place_rows
+from state_store_mongodb.places import declared_in
 from state_store_mongodb.provision import provision
 from state_store_mongodb.reads import Reader
 from state_store_mongodb.write_lock import WriteLock
@@ -72,16 +72,18 @@ class MongoStorage(Storage):
 
     def commit(self, commit: Commit) -> bool:
         retrying = self._cluster.retrying
-        if commit.expected is None:
+        creates = [write for write in commit.writes if isinstance(write, Create)]
+        if creates or commit.expected is None:
             retrying(partial(provision, self._cluster))
+        if commit.expected is None:
             self._clear_dropped()
             retrying(self._write_lock.create)
         with self._write_lock.held():
-            for write in commit.writes:
-                if isinstance(write, Create) and write.existing:
-                    self._tag(write.table, write.existing)
             self._write_lock.in_doubt = False
             try:
+                for create in creates:
+                    if create.existing:
+                        self._index(create.table, commit.expected)
                 return retrying(partial(self._commit, commit))
             except BackendError:
                 self._write_lock.in_doubt = True
@@ -119,8 +121,8 @@ class MongoStorage(Storage):
                     "call migrate()"
                 )
             head, at = heads[0], {"level": "snapshot", "atClusterTime": cursor["atClusterTime"]}
-            reader = self._reader(head["store"], session, {"readConcern": at})
-            results = list(map(reader.rows, queries))
+            reader = self._reader(head, session, {"readConcern": at})
+            results = reader.answer(queries)
         revision = int(head["revision"])
         return Snapshot(revision, None if revision == known else head["text"], results)
 
@@ -143,11 +145,11 @@ class MongoStorage(Storage):
         cursor: Document = reply["cursor"]
         return cursor
 
-    def _reader(self, store: str, session: ClientSession, options: Document) -> Reader:
+    def _reader(self, head: Document, session: ClientSession, options: Document) -> Reader:
         def fetch(command: Document) -> list[Document]:
             return self._cluster.fetch(command | options, session)
 
-        return Reader(store, fetch, skips=self._cluster.skips_safely)
+        return Reader(head, fetch, skips=self._cluster.skips_safely)
 
     def _commit(self, commit: Commit) -> bool:
         session, began = self._write_lock.session, time.monotonic()
@@ -172,22 +174,21 @@ class MongoStorage(Storage):
     def _replace_head(self, commit: Commit, session: ClientSession) -> Document | None:
         """The new head, or None if the revision differs."""
         fields: Document = {"revision": commit.revision, "text": commit.head}
-        # The head says which fields are tagged, since a writer may not declare every index.
-        tagged = {
-            write.table.name: names
+        indexes = {
+            write.table.name: declared
             for write in commit.writes
-            if isinstance(write, Create) and (names := tagged_fields(write.table))
+            if isinstance(write, Create) and (declared := declared_in(write.table))
         }
         if commit.expected is not None:
-            fields |= {f"tagged.{table}": names for table, names in tagged.items()}
+            fields |= {f"indexes.{table}": declared for table, declared in indexes.items()}
             return self._ledger.find_one_and_update(
                 self._head | {"revision": commit.expected},
                 {"$set": fields},
-                {"store": 1, "tagged": 1},
+                {"store": 1, "indexes": 1},
                 return_document=True,
                 session=session,
             )
-        head: Document = self._head | fields | {"store": urandom(8).hex(), "tagged": tagged}
+        head: Document = self._head | fields | {"store": urandom(8).hex(), "indexes": indexes}
         try:
             self._ledger.insert_one(head, session=session)
         except DuplicateKeyError:
@@ -195,9 +196,8 @@ class MongoStorage(Storage):
         return head
 
     def _write(self, head: Document, commit: Commit, session: ClientSession) -> None:
-        store, database = head["store"], self._cluster.database
-        reader = self._reader(store, session, {})
-        for collection, operations in requests(store, commit.writes, head["tagged"], reader):
+        database, reader = self._cluster.database, self._reader(head, session, {})
+        for collection, operations in requests(head, commit.writes, reader):
             # A router cuts an ordered batch wherever the next row is for another shard.
             database[collection].bulk_write(operations, ordered=False, session=session)
 
@@ -210,21 +210,21 @@ class MongoStorage(Storage):
         if session.operation_time and session.cluster_time:
             self._committed = session.operation_time, dict(session.cluster_time)
 
-    def _tag(self, table: Table, existing: Table) -> None:
-        """Index the rows that a table has, which may be too many for a transaction.
+    def _index(self, table: Table, revision: int | None) -> None:
+        """Place a table's rows in its new indexes. They may be too many for one transaction.
 
-        No read uses the tags before the commit, whose revision is stale if rows came meanwhile.
+        No read uses those places before the commit, whose revision is stale if rows came meanwhile.
         """
         retrying, rows = self._cluster.retrying, self._cluster.database[ROWS]
-        new = [name for name in tagged_fields(table) if name not in tagged_fields(existing)]
-        if not new or not (head := retrying(partial(self._ledger.find_one, self._head))):
+        if not (
+            head := retrying(partial(self._ledger.find_one, self._head | {"revision": revision}))
+        ):
             return
-        tags = [{name: {"$ifNull": [f"${name}", None]}} for name in new]
-        change = [{"$set": {"_tags": {"$setUnion": [{"$ifNull": ["$_tags", []]}, tags]}}}]
-        for step in self._steps(ROWS, TableLayout(head["store"], table).prefix):
-            # A transaction for each step: a bare update may miss rows that are changing shards.
-            with self._cluster.client.start_session() as session:
-                retrying(partial(_update_all, rows, step, change, session))
+        layout = TableLayout(head, table)
+        new = {name: it for name, it in declared_in(table).items() if name not in layout.declared}
+        for step in self._steps(ROWS, layout.prefix) if new else ():
+            # In the lock's session, so that the next writer ends the step if this one is killed.
+            retrying(partial(place_rows, rows, step, layout.prefix, new, self._write_lock.session))
 
     def _clear_dropped(self) -> None:
         """Delete what a dropped store left. Its head goes last, so this resumes after a crash."""
@@ -247,13 +247,6 @@ class MongoStorage(Storage):
             yield {"_id": rest | {"$lt": found["_id"]}}
             rest = rest | {"$gte": found["_id"]}
         yield {"_id": rest}
-
-
-def _update_all(
-    rows: Collection[Document], where: Document, change: Sequence[Document], session: ClientSession
-) -> None:
-    with session.start_transaction(ReadConcern("snapshot")):
-        rows.update_many(where, change, session=session)
 
 
 def _table_of(failure: Document) -> str:

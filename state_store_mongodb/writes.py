@@ -12,6 +12,7 @@ from state_store.storage import End, Erase, Insert, Trim, Upsert, Write
 from state_store.storage.versions import holds
 from state_store_mongodb.documents import Document, TableLayout
 from state_store_mongodb.order import END, spell
+from state_store_mongodb.places import moving
 from state_store_mongodb.reads import Reader, chunks, closed_by
 
 Operation: TypeAlias = (
@@ -20,7 +21,7 @@ Operation: TypeAlias = (
 
 
 def requests(
-    store: str, writes: Sequence[Write], tagged: Mapping[str, Sequence[str]], reader: Reader
+    head: Document, writes: Sequence[Write], reader: Reader
 ) -> Iterator[tuple[str, Sequence[Operation]]]:
     """Collections with operations that may run in any order. Send each before taking the next."""
     for together in _rounds(writes):
@@ -28,8 +29,8 @@ def requests(
         # and report only that the transaction is gone.
         commands: dict[tuple[str, type[Operation]], list[Operation]] = defaultdict(list)
         for write in together:
-            layout = TableLayout(store, write.table)
-            for operation in _operations(layout, write, tagged.get(write.table.name, ()), reader):
+            layout = TableLayout(head, write.table)
+            for operation in _operations(layout, write, reader):
                 commands[layout.collection, type(operation)].append(operation)
         for (collection, _), operations in commands.items():
             yield from ((collection, some) for some in chunks(operations))
@@ -48,14 +49,12 @@ def _rounds(writes: Sequence[Write]) -> list[list[Write]]:
     return list(rounds.values())[::-1]
 
 
-def _operations(
-    layout: TableLayout, write: Write, tags: Sequence[str], reader: Reader
-) -> Iterator[Operation]:
+def _operations(layout: TableLayout, write: Write, reader: Reader) -> Iterator[Operation]:
     match write:
         case Insert(_, values):
-            yield from map(InsertOne, layout.documents(values, tags))
+            yield from map(InsertOne, layout.documents(values))
         case Upsert(_, values, add):
-            for document in layout.documents(values, tags):
+            for document in layout.documents(values):
                 where: Document = {n: document.pop(n) for n in ("_id", "_key") if n in document}
                 if add:
                     change = {"$inc": {add: document.pop(add)}, "$set": document}
@@ -90,7 +89,7 @@ def _end(layout: TableLayout, end: End, reader: Reader) -> Iterator[Operation]:
     if end.live:
         for some in chunks(list(uppers)):
             where = {"_key": {"$in": some}, "_live": True, "_lower": {"$lte": end.height}}
-            yield UpdateMany(where, _ending(some, uppers), hint="_live")
+            yield UpdateMany(where, _ending(layout, some, uppers), hint="_live")
         return
     ids = {}
     for row in reader.seek(layout, list(uppers), end.height, ("_key", "_lower", "_upper")):
@@ -99,13 +98,19 @@ def _end(layout: TableLayout, end: End, reader: Reader) -> Iterator[Operation]:
             ids[key] = key + spell([row["_lower"]])
     for some in chunks(list(ids)):
         where = {"_key": {"$in": some}, "_id": {"$in": [ids[key] for key in some]}}
-        yield UpdateMany(where, _ending(some, uppers), hint="_id_")
+        yield UpdateMany(where, _ending(layout, some, uppers), hint="_id_")
 
 
-def _ending(keys: Sequence[str], uppers: Mapping[str, int | None]) -> list[Document]:
+def _ending(
+    layout: TableLayout, keys: Sequence[str], uppers: Mapping[str, int | None]
+) -> list[Document]:
     """Gives each key its own upper in one statement, since a router sends statements one by one."""
-    upper = {"$arrayElemAt": [[uppers[key] for key in keys], {"$indexOfArray": [keys, "$_key"]}]}
-    return [
+    heights = [uppers[key] for key in keys]
+    upper = {"$arrayElemAt": [heights, {"$indexOfArray": [keys, "$_key"]}]}
+    stages: list[Document] = [
         {"$set": {"_upper": {"$ifNull": [upper, "$$REMOVE"]}}},
         {"$set": {"_live": {"$cond": [{"$isNumber": "$_upper"}, "$$REMOVE", True]}}},
     ]
+    if layout.declared:
+        stages.append(moving(layout.prefix, layout.declared, max(it or 0 for it in heights)))
+    return stages
