@@ -168,7 +168,8 @@ class _Parser:
             values = encode_as(f"{subject.label}__{lookup}", self._spelt.listed, values)
         if not isinstance(values, Collection) or isinstance(values, str | bytes | bytearray | dict):
             raise InvalidValueError(f"{subject.label}__{lookup} takes a list, not {show(values)}")
-        self._size.add(values=len(values))
+        # Each time is looked up and becomes a range of heights, so it counts as an item too.
+        self._size.add(terms=len(values) * (subject.column == TIME), values=len(values))
         if self._spelt is None:
             return values
         of_type = subject.type.item if lookup == "contains" else subject.type

@@ -64,7 +64,7 @@ class Query(NamedTuple):
 def _spelt(condition: Condition) -> str:
     """A condition as text that does not depend on the order of its parts or its values."""
     if not isinstance(condition, Comparison):
-        return f"{type(condition).__name__}{sorted(map(_spelt, condition.parts))}"
+        return f"{type(condition).__name__}({','.join(sorted(map(_spelt, condition.parts)))})"
     value = condition.value
     values = sorted(map(repr, value)) if isinstance(value, frozenset) else value
     return repr((condition.column, condition.operator, condition.negated, values))

@@ -36,8 +36,12 @@ class Searches:
 
     def note_write(self, codec: Codec, block: EncodedBlock, key: StoredKey) -> None:
         with self._lock:
-            if uncommitted := self.tables.get(codec):
+            if (uncommitted := self.tables.get(codec)) is None:
+                return
+            if uncommitted.above == self._stream.base.height:
                 uncommitted.add(block.block, block.tables[codec][key])
+            else:  # its rows have been committed, and the next search starts afresh
+                del self.tables[codec]
 
     def find(
         self, block: EncodedBlock, query: Query, after: Position | None, limit: int
