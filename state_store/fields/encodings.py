@@ -22,6 +22,8 @@ from state_store.limits import MAX_DECIMAL_DIGITS, MAX_JSON_DEPTH
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 #: Decimal arithmetic that never rounds.
 EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
+#: The bits of a `BigInt`, apart from its sign.
+BIGINT_BITS = 1000
 _MICROSECOND = timedelta(microseconds=1)
 
 
@@ -110,6 +112,14 @@ def big_encoder(bits: int, signed: bool, expected: str) -> Callable[[Any], bytes
 
 #: Encodes an integer that may be wider than any field, such as a sum.
 encode_big = big_encoder(1016, True, "of at most 1,016 bits")
+
+
+def encode_bigint(value: Any) -> bytes:
+    if type(value) is not int:
+        value = _integer(value)
+    if value.bit_length() > BIGINT_BITS:
+        raise ValueError(f"expected an integer from -(2**{BIGINT_BITS}-1) to 2**{BIGINT_BITS}-1")
+    return encode_big(value)
 
 
 def decode_big(stored: bytes) -> int:
@@ -213,18 +223,24 @@ def encode_json(value: Any) -> str:
     return encode_str(_dump_json(value))
 
 
-_pack, _unpack = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
+# A list is a MessagePack array of its items' stored forms.
+pack_items, unpack_items = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
 
 
 def encode_list(encode_item: Callable[[Any], Any], optional: bool, values: Any) -> bytes:
-    """A MessagePack array of the items' stored forms."""
     if not isinstance(values, list | tuple):
         raise TypeError("expected a list")
-    return _pack([None if it is None and optional else encode_item(it) for it in values])
+    stored = []
+    try:
+        for value in values:
+            stored.append(None if value is None and optional else encode_item(value))
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"item {len(stored) + 1} is {show(value)}: {error}") from None
+    return pack_items(stored)
 
 
 def decode_list(decode_item: Callable[[Any], Any] | None, stored: bytes) -> list[Any]:
-    items: list[Any] = _unpack(stored)
+    items: list[Any] = unpack_items(stored)
     return [None if it is None else decode_item(it) for it in items] if decode_item else items
 
 
@@ -241,14 +257,14 @@ def encode_as(what: str, encode: Callable[[Any], Any], value: object) -> Any:
         raise InvalidValueError(f"{what} cannot be {show(value)}: {error}") from None
 
 
-def bounded(encode: Callable[[Any], Any], limit: int) -> Callable[[Any], Any]:
+def bounded(encode: Callable[[Any], Any], limit: int, why: str = "") -> Callable[[Any], Any]:
     """An encoder that also refuses a stored form of more than `limit` bytes."""
     surely_fits = limit // 4
 
     def encode_within(value: Any) -> Any:
         stored = encode(value)
         if len(stored) > surely_fits and stored_size(stored) > limit:
-            raise ValueError(f"expected at most {limit:,} bytes")
+            raise ValueError(f"expected at most {limit:,} bytes{why}")
         return stored
 
     return encode_within

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Callable
 from datetime import UTC, datetime
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from typing import Any
+
+import msgspec
 
 _TRUE, _FALSE = ("true", "t", "yes", "1", "1.0"), ("false", "f", "no", "0", "0.0")
 
@@ -17,6 +18,13 @@ def parse_integer(text: str) -> int:
         return int(text, 16 if "x" in text.lower() else 10)
     except ValueError:
         raise ValueError("expected an integer, in decimal or with 0x") from None
+
+
+def parse_decimal(text: str) -> Decimal:
+    try:
+        return Decimal(text)
+    except InvalidOperation:
+        raise ValueError("expected a decimal number") from None
 
 
 def parse_bytes(text: str) -> bytes:
@@ -37,13 +45,34 @@ def parse_time(text: str) -> datetime:
     return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
-def parse_list(parse_item: Callable[[str], Any], text: str) -> list[Any]:
-    """A JSON array. Its numbers reach `parse_item` as they are spelt, so none is rounded."""
-    items = json.loads(text, parse_int=str, parse_float=str, parse_constant=str)
-    if not isinstance(items, list) or any(isinstance(it, list | dict) for it in items):
-        raise ValueError("expected a JSON array of plain values")
-    spelt = (json.dumps(it) if isinstance(it, bool) else it for it in items)
-    return [None if it is None else parse_item(it) for it in spelt]
+_raw_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_unquote = msgspec.json.Decoder(str).decode
+
+
+def split_list(text: str, quoted: bool) -> list[str | None]:
+    """The items of a JSON array as text. Numbers stay as they are spelt, so none is rounded.
+
+    With `quoted`, each item must be a string or null.
+    """
+    try:
+        items = list(map(bytes, _raw_items(text)))
+    except (msgspec.DecodeError, RecursionError):
+        raise ValueError('expected a JSON array, such as [1, 2] or ["a", "b"]') from None
+    texts: list[str | None] = []
+    for n, item in enumerate(items, 1):
+        if item[:1] == b'"':
+            texts.append(_unquote(item))
+        elif item == b"null":
+            texts.append(None)
+        elif quoted or item[:1] in b"[{":
+            raise ValueError(f"expected {'text in quotes' if quoted else 'one value'} as item {n}")
+        else:
+            texts.append(item.decode())
+    return texts
+
+
+def parse_list(parse_item: Callable[[str], Any], quoted: bool, text: str) -> list[Any]:
+    return [None if it is None else parse_item(it) for it in split_list(text, quoted)]
 
 
 def format_decimal(value: Decimal) -> str:

@@ -60,9 +60,10 @@ class FieldType:
     from_text: Callable[[str], Any] = str
     #: Gives a value in a form that any JSON parser keeps. None if that form is its text.
     to_json: Callable[[Any], Any] | None = None
-    #: The alias of an Arrow type that holds the stored form. None if Arrow gets the value's text.
+    #: The alias of an Arrow type that holds the stored form. None if Arrow gets the value's text,
+    #: or a list of what it gets for `item`.
     arrow: str | None = None
-    #: Set if SQL can only compare and sort the stored form. Types of one family compare together.
+    #: Set if SQL can at most compare and sort the stored form. Types of one family go together.
     sql_family: str | None = None
     #: The member of gRPC's `Value` that carries a value. If it is "text", `encode` must take text.
     grpc: str = "text"
@@ -133,15 +134,19 @@ def enum_type(members: type[Enum]) -> FieldType:
     )
 
 
+def list_name(item: str, *, optional: bool) -> str:
+    return f"list[{item}{' | None' * optional}]"
+
+
 def list_type(item: FieldType, *, optional: bool) -> FieldType:
     """The type of lists of another type. As text, a list is a JSON array."""
-    to_json = item.to_json or item.to_text
+    name, to_json = list_name(item.name, optional=optional), item.to_json or item.to_text
 
     def as_json(values: list[Any]) -> list[Any]:
         return [None if value is None else to_json(value) for value in values]
 
     return FieldType(
-        f"list[{item.name}{' | None' * optional}]",
+        name,
         bytes,
         partial(encodings.encode_list, item.encode, optional),
         partial(encodings.decode_list, item.decode),
@@ -151,8 +156,9 @@ def list_type(item: FieldType, *, optional: bool) -> FieldType:
         item=item,
         optional_items=optional,
         to_text=lambda values: encodings.encode_json(as_json(values)),
-        from_text=partial(text.parse_list, item.from_text),
+        from_text=partial(text.parse_list, item.from_text, item.binary),
         to_json=as_json,
+        sql_family=name,
         grpc="list",
     )
 
@@ -228,7 +234,7 @@ DECIMAL = FieldType(
     python=Decimal,
     bare=True,
     to_text=text.format_decimal,
-    from_text=Decimal,
+    from_text=text.parse_decimal,
     sql_family=DECIMALS,
     grpc="decimal",
 )
@@ -249,7 +255,9 @@ DATETIME = FieldType(
 )
 UINT256 = big_integer_type("UInt256", 256, signed=False)
 INT256 = big_integer_type("Int256", 256, signed=True)
-BIGINT = big_integer_type("BigInt", 1001, signed=True)
+BIGINT = replace(
+    INT256, name="BigInt", encode=encodings.encode_bigint, size=1 + encodings.BIGINT_BITS // 8
+)
 HEX = FieldType(
     "Hex",
     bytes,

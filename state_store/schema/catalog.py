@@ -14,7 +14,7 @@ from state_store.errors import (
     SchemaMismatchError,
 )
 from state_store.schema.codec import Codec, codec_of
-from state_store.schema.declarations import Declaration, Row, revive
+from state_store.schema.declarations import Declaration, Row, check_holds_key, revive
 from state_store.storage import StoredRow
 
 load_declaration = msgspec.json.Decoder(Declaration).decode
@@ -72,7 +72,7 @@ class Catalog:
         if name not in self.stored:
             raise NotMigratedError(f"the store has no table {name}; call migrate()")
         if self.merge(codec.declaration) != self.stored[name]:
-            raise NotMigratedError(f"{name} has new fields or indexes; call migrate()")
+            raise NotMigratedError(f"{name} has new fields, references or indexes; call migrate()")
         self._readable[cls] = codec
         return codec
 
@@ -112,7 +112,8 @@ class Catalog:
         if differences := list(_differences(declared, start, stored)):
             raise SchemaMismatchError(
                 f"{name} differs from the stored table: {'; '.join(differences)}. Only tables, "
-                "optional fields and indexes can be added; give a changed table a new name"
+                "optional fields, references and indexes can be added; give a changed table a new "
+                "name"
             )
         fields = {field.name: field for field in stored.id + stored.fields}
         for field in declared.id + declared.fields:
@@ -148,13 +149,15 @@ def _differences(declared: Declaration, start: int | None, stored: Declaration) 
             yield f"{field.name} is spelt {old.name} in the store"
         elif old.describe() != field.describe():
             yield f"{field.name} is {field.describe()} here and {old.describe()} in the store"
+        elif old.ref and field.ref and old.ref != field.ref:
+            yield f"{field.name} refers to {field.ref} here and to {old.ref} in the store"
     for old in kept.values():
         if not old.optional:
             yield f"the stored field {old.name} is missing here"
 
 
 def by_name(entities: Iterable[type[Row]]) -> dict[str, type[Row]]:
-    """A handle's tables. Raises `DeclarationError` if two names would clash."""
+    """A handle's tables. Raises `DeclarationError` if names clash or a `Ref` does not fit."""
     if not isinstance(entities, Iterable):
         raise DeclarationError("entities must be a list of declared classes")
     folded: dict[str, type[Row]] = {}
@@ -165,4 +168,21 @@ def by_name(entities: Iterable[type[Row]]) -> dict[str, type[Row]]:
             raise DeclarationError(str(error)) from None
         if folded.setdefault(name.lower(), cls) is not cls:
             raise DeclarationError(f"two tables are named {name}, letter case aside")
-    return {cls.__declaration__.name: cls for cls in folded.values()}
+    tables = {cls.__declaration__.name: cls for cls in folded.values()}
+    _check_refs(tables)
+    return tables
+
+
+def _check_refs(tables: Mapping[str, type[Row]]) -> None:
+    """Hold each `Ref` against its table, if that is among these. Another handle may have it."""
+    misspelt = {name.lower(): name for name in tables}
+    by_class = {cls.__name__: name for name, cls in tables.items()}
+    for name, cls in tables.items():
+        for field in codec_of(cls).fields.values():
+            where, ref = f"{name}.{field.name}", field.ref or ""
+            if ref in tables:
+                check_holds_key(where, cls.__types__[field.name], tables[ref])
+            elif meant := misspelt.get(ref.lower()) or by_class.get(ref):
+                raise DeclarationError(
+                    f'{where} refers to {ref}, but that table is named {meant}; use Ref("{meant}")'
+                )

@@ -115,8 +115,21 @@ class Codec:
             return field_type.encode
         if field.name in self.table.id:
             return bounded(field_type.encode, MAX_KEY_BYTES)
-        shares = [self._share(it) for it in self.declaration.all_indexes if field.name in it]
-        return bounded(field_type.encode, min(shares, default=MAX_VALUE_BYTES))
+        if index := self._tightest_index(field.name):
+            why = f", to fit in the index on ({', '.join(index)})"
+            return bounded(field_type.encode, self._share(index), why)
+        return bounded(field_type.encode, MAX_VALUE_BYTES)
+
+    def limit(self, name: str) -> int | None:
+        """The bytes that indexes leave for a field's value. None if they set no limit."""
+        index = self._tightest_index(name)
+        return self._share(index) if index else None
+
+    def _tightest_index(self, name: str) -> tuple[str, ...] | None:
+        if self.types[name].size is not None or name in self.table.id:
+            return None
+        indexes = (it for it in self.declaration.all_indexes if name in it)
+        return min(indexes, key=self._share, default=None)
 
     def _share(self, index: tuple[str, ...]) -> int:
         """The bytes that each value of no fixed size may take in an index, beside the key."""
@@ -223,8 +236,8 @@ def codec_of(cls: Any) -> Codec:
 def to_dict(row: Row) -> dict[str, Any]:
     """A row as values that survive any JSON parser. Raises `InvalidValueError` for a bad row.
 
-    Decimals, 256-bit integers and any `int` that a double cannot hold, inside `Json` too, become
-    decimal text. Bytes become `0x` text, and times ISO 8601.
+    Decimals, big integers and any `int` that a double cannot hold, inside lists and `Json` too,
+    become decimal text. Bytes become `0x` text, and times ISO 8601.
     """
     codec = codec_of(type(row))
     values: dict[str, Any] = vars(codec.decode(codec.encode(row, None)[1]))

@@ -7,7 +7,7 @@ import keyword
 import re
 import sys
 import types
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
 from typing import (
@@ -101,6 +101,8 @@ class Row:
     __kind__: ClassVar[Kind]
     __declaration__: ClassVar[Declaration]
     __types__: ClassVar[dict[str, FieldType]]
+    #: What `indexes=` gave in this class's own statement.
+    __indexes__: ClassVar[tuple[str | Sequence[str], ...]]
 
     def __init_subclass__(
         cls,
@@ -120,7 +122,11 @@ class Row:
             hints = get_type_hints(
                 cls, localns=_enclosing_names() | _nested(cls), include_extras=True
             )
-        except (NameError, TypeError, ValueError) as error:
+        except NameError as error:
+            raise DeclarationError(
+                f"cannot declare {name}: {error}; define it first, or give Ref a table's name"
+            ) from None
+        except (AttributeError, TypeError, ValueError) as error:
             raise DeclarationError(f"cannot declare {name}: {error}") from None
         parent: Declaration | None = getattr(cls, "__declaration__", None)
         if start_block is None and parent:
@@ -137,8 +143,11 @@ class Row:
             raise DeclarationError(f"{name} must derive from Entity, Event, Record or Series")
         declaration = Declaration(name, kind, tuple(keys), tuple(others), start_block)
         _check_declaration(declaration)
-        inherited = parent.all_indexes if parent else ()
-        cls.__declaration__ = _with_indexes(declaration, cls.__types__, inherited, indexes)
+        if isinstance(indexes, str | Mapping) or not isinstance(indexes, Iterable):
+            raise DeclarationError(f"the indexes of {name} must be a list, not {show(indexes)}")
+        cls.__indexes__ = tuple(indexes)
+        given = [it for base in reversed(cls.__mro__) for it in vars(base).get("__indexes__", ())]
+        cls.__declaration__ = _with_indexes(declaration, cls.__types__, given)
 
 
 class Entity(Row):
@@ -191,14 +200,18 @@ def declare(
     _check_name("a table", name)
     if kind not in KINDS.values():
         raise DeclarationError(f"the kind of {name} must be Entity, Event, Record or Series")
-    if isinstance(id, str) or len(set(id)) < len(id) or not set(id) <= set(fields):
+    if not isinstance(fields, Mapping):
+        raise DeclarationError(f"the fields of {name} must map names to types, not {show(fields)}")
+    if (
+        isinstance(id, str)
+        or not isinstance(id, Collection)
+        or sum(it in list(id) for it in fields) < len(id)
+    ):
         raise DeclarationError(f"the id of {name} must list distinct fields, not {show(id)}")
+    optional = [it for it, hint in fields.items() if _read_field(name, it, hint)[0].optional]
     hints: dict[str, Any] = {field: Annotated[fields[field], _KEY] for field in id}
     hints |= {field: hint for field, hint in fields.items() if field not in id}
-    body: dict[str, Any] = {"__annotations__": hints, "__module__": __name__}
-    for field, hint in hints.items():
-        if _read_field(name, field, hint)[0].optional:
-            body[field] = None
+    body = {"__annotations__": hints, "__module__": __name__, **dict.fromkeys(optional)}
     title = "".join(word[:1].upper() + word[1:] for word in name.split("_"))
     keywords = {"name": name, "start_block": start_block, "indexes": indexes}
     return types.new_class(title, (kind,), keywords, lambda namespace: namespace.update(body))
@@ -243,6 +256,7 @@ def _unwrap(hint: Any) -> Iterator[Any]:
     if origin is Annotated:
         base, *markers = get_args(hint)
         yield from (marker for marker in markers if isinstance(marker, str | Ref))
+        yield from (Ref("") for marker in markers if marker is Ref)  # so that it is refused
         ours = [marker for marker in markers if isinstance(marker, FieldType)]
         yield from ours or _unwrap(base)
     elif origin in (Union, types.UnionType):
@@ -276,7 +290,10 @@ def _read_field(table: str, name: str, hint: Any) -> tuple[Field, FieldType, boo
             f"{where} cannot be {show(hint)}; use {', '.join(TYPES)}, a string enum, or a list "
             "of any of these but Json"
         )
-    ref = next((_referred(where, base, it) for it in parts if isinstance(it, Ref)), None)
+    refs = sorted({_referred(where, base, it) for it in parts if isinstance(it, Ref)})
+    if len(refs) > 1:
+        raise DeclarationError(f"{where} refers to {' and '.join(refs)}; keep one Ref")
+    ref = refs[0] if refs else None
     indexed = _INDEXED in parts or (ref is not None and not base.item)
     field = Field(name, base.name, None in parts, indexed, base.members, ref)
     is_key = _KEY in parts
@@ -293,31 +310,41 @@ def _referred(where: str, holder: FieldType, ref: Ref) -> str:
     table, held = ref.table, holder.item or holder
     if not held.can_be_key:
         raise DeclarationError(f"{where} cannot be a Ref: no key is of type {held.name}")
-    if isinstance(table, str) or not is_table(table):
+    if isinstance(table, str) and table:
         _check_name(f"the table that {where} refers to", table)
-        return str(table)
-    target = table.__declaration__
-    if [(key.type, key.members) for key in target.id] != [(held.name, held.members)]:
+        return table
+    if isinstance(table, str) or not is_table(table):
         raise DeclarationError(
-            f"{where} is {held.name}, so it cannot hold a key of {target.name}, which is "
-            f"({', '.join(key.describe() for key in target.id)})"
+            f'the Ref of {where} needs a table or its name, as in Ref(Token) or Ref("token")'
         )
-    return target.name
+    check_holds_key(where, holder, table)
+    return table.__declaration__.name
+
+
+def check_holds_key(where: str, holder: FieldType, table: type[Row]) -> None:
+    """Refuse a `Ref` unless its values are stored as the table's keys are."""
+
+    def form(it: FieldType) -> object:
+        return it.sql_family or it.name, it.members
+
+    target, held = table.__declaration__, holder.item or holder
+    if [form(table.__types__[key.name]) for key in target.id] != [form(held)]:
+        raise DeclarationError(
+            f"{where} is {holder.name}, so it cannot hold a key of {target.name}, which is "
+            f"({', '.join(key.describe() for key in target.id)}); a Ref needs a table with one "
+            "key field, and that field's type"
+        )
 
 
 def _with_indexes(
-    declaration: Declaration, types: Mapping[str, FieldType], inherited: Indexes, given: Indexes
+    declaration: Declaration, types: Mapping[str, FieldType], given: Indexes
 ) -> Declaration:
     """Add indexes to a declaration, each in one spelling, and check them all."""
     name, known = declaration.name, [*types, *[BLOCK] * declaration.in_blocks]
-    if isinstance(given, str) or not isinstance(given, Iterable):
-        raise DeclarationError(f"the indexes of {name} must be a list, not {show(given)}")
     indexes: dict[tuple[str, ...], None] = {}
-    for index in (*declaration.all_indexes, *inherited, *given):
+    for index in (*declaration.all_indexes, *given):
         fields = tuple(index) if isinstance(index, list | tuple) else (index,)
-        if not (0 < len(fields) <= MAX_INDEX_FIELDS and all(it in known for it in fields)) or len(
-            set(fields)
-        ) < len(fields):
+        if not 0 < len(fields) == sum(it in fields for it in known) <= MAX_INDEX_FIELDS:
             raise DeclarationError(
                 f"an index of {name} cannot be {show(index)}; name 1 to {MAX_INDEX_FIELDS} "
                 f"different fields among {', '.join(known)}"

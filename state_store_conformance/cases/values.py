@@ -13,13 +13,16 @@ from enum import StrEnum
 from itertools import pairwise
 from math import copysign, inf, nan
 from random import Random
-from typing import Any
+from types import GenericAlias
+from typing import Any, get_type_hints
 from unittest.mock import patch
 
 import pytest
 
 from state_store import (
     Address,
+    BigInt,
+    Delete,
     Entity,
     Hex,
     Indexed,
@@ -28,6 +31,7 @@ from state_store import (
     Json,
     Key,
     OversizedBlockWarning,
+    Record,
     Store,
     UInt256,
     declare,
@@ -58,10 +62,12 @@ class Sample(Entity):
     moment: datetime | None = None
     unsigned: UInt256 | None = None
     signed: Int256 | None = None
+    big: BigInt | None = None
     address: Address | None = None
     digest: Hex | None = None
     side: Side | None = None
     document: Json | None = None
+    route: list[int] | None = None
 
 
 class Tagged(Entity):
@@ -85,6 +91,8 @@ ACCEPTED: dict[str, list[Any]] = {
     ],
     "unsigned": [0, 2**64, 2**256 - 1],
     "signed": [-(2**255), -1, 0, 2**255 - 1],
+    "big": [1 - 2**1000, -1, 0, 2**256, 2**1000 - 1],
+    "route": [[], [3, 1, 3]],
     "address": ["0x" + "00" * 20, CHECKSUMMED.lower()],
     "digest": ["0x", "0x00", "0x00ff"],
     "side": list(Side),
@@ -102,6 +110,8 @@ REFUSED: dict[str, list[Any]] = {
     "moment": [datetime(2024, 1, 1), "2024-01-01"],
     "unsigned": [-1, 2**256, 1.0],
     "signed": [2**255, -(2**255) - 1],
+    "big": [2**1000, -(2**1000), 10**5000, 1.0, True],
+    "route": [1, "1", b"1", {1}, [None], [[1]], [1, True], [2**63], [2**62] * 2**19],
     "address": ["0x1234", "0x" + "zz" * 20, b"\0" * 21, 5],
     "digest": ["0xzz", 5],
     "side": ["hold", 1],
@@ -150,6 +160,10 @@ def keys_sort_by_value_or_by_bytes(stores: Stores) -> None:
         (int, [-(2**63), -10, -9, 0, 9, 10, 2**53, 2**53 + 1, 2**63 - 1]),
         (UInt256, [0, 9, 10, 255, 256, 2**64, 2**255, 2**256 - 1]),
         (Int256, [-(2**255), -257, -256, -1, 0, 9, 10, 2**255 - 1]),
+        (BigInt, [1 - 2**1000, -(2**256), -1, 0, 255, 256, 2**999, 2**1000 - 1]),
+        (bool, [False, True]),
+        (Side, [Side.BUY, Side.SELL]),
+        (datetime, sorted(ACCEPTED["moment"])),
         (Address, ["0x" + byte * 20 for byte in ("00", "09", "a0", "ff")]),
         (Hex, ["0x", "0x00", "0x0000", "0x00ff", "0x01", "0xff"]),
     ]
@@ -174,9 +188,11 @@ def wide_integers_and_decimals_sum_exactly(store: Store) -> None:
     numbers = [-(2**255), -1, 9, 10, 2**255 - 1]
     exact = Decimal("1" * 40 + ".1")
     store.apply_block(
-        block(1), [Sample(id=i, signed=n, exact=exact) for i, n in enumerate(numbers)]
+        block(1),
+        [Sample(id=i, signed=n, big=2**1000 - 1, exact=exact) for i, n in enumerate(numbers)],
     )
     assert store.at().sum(Sample, "signed") == 17
+    assert store.at().sum(Sample, "big") == 5 * (2**1000 - 1)
     assert store.at().sum(Sample, "exact") == Decimal("5" * 40 + ".5")
 
 
@@ -211,6 +227,102 @@ def keys_and_indexed_values_work_up_to_their_limit_and_are_refused_above(store: 
     row = Tagged(name=noise[:1024], tag=noise[-1024:], note=noise)
     store.apply_block(block(1), [row])
     assert store.get_current(Tagged, row.name) == row
+
+
+@case_keeping_all()
+def values_share_the_room_of_an_index_beside_the_longest_key(stores: Stores) -> None:
+    noise = Random(0).randbytes(1024).hex()
+    fields: dict[str, Any] = {"id": str, "a": str, "b": bytes, "n": BigInt}
+    table: Any = declare("packed", id=["id"], fields=fields, indexes=[("a", "b", "n", "_block")])
+    store, share = stores.open(table), (1024 - 126) // 2
+    fitting = {
+        "id": noise[:1024],
+        "a": noise[-share:],
+        "b": Random(1).randbytes(share),
+        "n": 3**630,
+    }
+    for longer in {"a": "a" * (share + 1)}, {"b": bytes(share + 1)}:
+        with pytest.raises(InvalidValueError, match=r"449 bytes, to fit in the index on \(a, b"):
+            store.apply_block(block(1), [table(**fitting | longer)])
+    row = table(**fitting)
+    store.apply_blocks([(block(1), [row]), (block(2), [Delete(table, row.id)])])
+    assert store.find(table, {"a": row.a, "b": row.b}, at=1).rows == [row]
+
+
+@case_keeping_all()
+def lists_of_every_type_come_back_exactly(stores: Stores) -> None:
+    hints = get_type_hints(Sample, include_extras=True)
+    items = {name: values for name, values in ACCEPTED.items() if name not in ("document", "route")}
+    fields = {name: GenericAlias(list, hints[name]) for name in items}
+    table: Any = declare("lists", id=["id"], fields={"id": int, **fields})
+    rows = [
+        table(id=0, **{name: [] for name in items}),
+        table(id=1, **{name: [None, *values, None, *values] for name, values in items.items()}),
+    ]
+    stores.open(table).apply_block(block(1), rows)
+    store, revived = stores.open(table), stores.connect()
+    assert list(store.scan(table)) == store.get_many(table, [0, 1], 1) == rows
+    found = store.get_current(table, 1)
+    for name, values in items.items():
+        assert type(getattr(found, name)[1]) is type(values[0]), name
+    assert list(map(to_dict, revived.scan(revived.entities["lists"]))) == list(map(to_dict, rows))
+    assert stores.asynchronous or store.verify() == []
+
+
+@case_keeping_all()
+def flags_enums_and_times_are_keys_through_diffs_reverts_and_prunes(stores: Stores) -> None:
+    early, late = ACCEPTED["moment"][1], ACCEPTED["moment"][0]
+    keys: list[tuple[dict[str, Any], Any, Any]] = [
+        ({"a": bool}, False, True),
+        ({"a": Side}, Side.BUY, Side.SELL),
+        ({"a": datetime}, early, late),
+        ({"a": bool, "b": Side, "c": datetime}, (False, Side.SELL, late), (True, Side.BUY, early)),
+    ]
+    for id, low, high in keys:
+        table: Any = declare("keyed", id=list(id), fields={**id, "n": int})
+        record: Any = declare("noted", id=list(id), fields={**id, "n": int}, kind=Record)
+        first, second = (
+            dict(zip(id, it if len(id) > 1 else [it], strict=True)) for it in (low, high)
+        )
+        store = stores.open(table, record, retention=2, finality_depth=2)
+        store.apply_block(block(1), [table(**first, n=1), table(**second, n=1)])
+        store.apply_block(block(2), [Delete(table, low), table(**second, n=2)])
+        assert repr([change.key for change in store.diff(table, 1, 2)]) == repr([low, high])
+        assert store.find(table, at=1, after=store.find(table, at=1, limit=1).next).rows == [
+            table(**second, n=1)
+        ]
+        store.revert_to(1)
+        assert store.get_many(table, [high, low]) == [table(**second, n=1), table(**first, n=1)]
+        store.apply_blocks((block(n), [table(**first, n=n)]) for n in range(2, 9))
+        store.prune()
+        assert [version.row.n for version in store.history(table, low)] == [6, 7, 8]
+        store.upsert_rows([record(**first, n=1), record(**second, n=2)])
+        store.delete_rows(record, [high])
+        assert store.get_many(record, [low, high]) == [record(**first, n=1), None]
+        assert stores.asynchronous or store.verify() == []
+        store.drop()
+
+
+@case_keeping_all(Sample)
+def a_list_is_copied_as_it_is_written_and_as_it_is_read(store: Store) -> None:
+    seen = []
+
+    def tamper(row: Any) -> None:
+        seen.append(list(row.route))
+        row.route.append(2)
+
+    def handler(state: Any, first: bool) -> None:
+        if first:
+            state.set(row := Sample(id=1, route=[1]))
+            tamper(row)
+        tamper(state.get(Sample, 1))
+        tamper(state.find(Sample, {"id": 1}).rows[0])
+
+    store.process([(block(1), True), (block(2), False)], handler)
+    for _ in range(2):
+        tamper(store.get_current(Sample, 1))
+        tamper(store.get_as_of(Sample, 1, 1))
+    assert seen == [[1]] * 9
 
 
 @contextmanager

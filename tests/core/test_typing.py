@@ -10,17 +10,33 @@ import pytest
 
 PROGRAM = """
 from collections.abc import AsyncIterator
-from typing import assert_type
+from dataclasses import field
+from typing import Annotated, assert_type
 
 from state_store import (
-    Address, AsyncStateStore, AsyncStore, Block, BlockState, Entity, Key, Page, StateStore, Store,
-    UInt256, connect, connect_async,
+    Address, AsyncStateStore, AsyncStore, BigInt, Block, BlockState, Entity, Event, Key, Page, Ref,
+    StateStore, Store, UInt256, connect, connect_async,
 )
 
 class Balance(Entity):
     holder: Key[Address]
     amount: UInt256
     label: str | None = None
+
+class Swap(Event, indexes=[("payer", "_block"), "amount"]):
+    buy: Key[bool]
+    payer: Annotated[Address, Ref(Balance)]
+    amount: BigInt
+    route: Annotated[list[Address], Ref("balance")] | None = None
+    fees: list[UInt256 | None] = field(default_factory=list)
+
+class Wrong(Balance, indexes=5): ...  # wrong
+
+swap = Swap(buy=True, payer="0x", amount=-1, route=["0x"])
+assert_type(swap.amount, int)
+assert_type(swap.route, list[str] | None)
+assert_type(swap.fees, list[int | None])
+Swap(buy=True, payer="0x", amount=1, route=[1])  # wrong
 
 def on_block(state: BlockState, amounts: list[int]) -> None:
     assert_type(state.get(Balance, "0x"), Balance | None)
