@@ -11,6 +11,7 @@ from state_store.bookkeeping.draft import Draft
 from state_store.bookkeeping.head import Head
 from state_store.bookkeeping.transactions import Transactions
 from state_store.errors import ConfigurationError, NotMigratedError
+from state_store.maintenance.index_limits import check_values_fit
 from state_store.maintenance.upgrade import upgrade
 from state_store.results import Progress
 from state_store.schema.codec import Codec, codec_of
@@ -38,6 +39,7 @@ def migrate(committer: Committer, progress: Progress | None) -> None:
         if not (trial.before.upgraded or reader.options.read_only):
             upgrade(transactions, progress)
         if trial.writes:
+            check_values_fit(reader)
             transactions.run(_extend)
 
 

@@ -1,7 +1,7 @@
 """Declarations, migrations, namespaces and the life of a handle."""
 
 from dataclasses import FrozenInstanceError, asdict
-from typing import Any
+from typing import Annotated, Any
 
 import pytest
 
@@ -15,6 +15,7 @@ from state_store import (
     NotMigratedError,
     ReadOnlyError,
     Record,
+    Ref,
     SchemaMismatchError,
     Store,
     UInt256,
@@ -134,6 +135,46 @@ def an_index_can_be_added_and_older_handles_still_write(stores: Stores) -> None:
     new = stores.open(IndexedAccount)
     count_up(old, [2])
     assert [v.row.amount for v in new.history(IndexedAccount, "k")] == [1, 2]
+
+
+@case_keeping_all()
+def references_and_indexes_are_added_to_history_and_kept_in_the_store(stores: Stores) -> None:
+    def pet(owner: Any, **options: Any) -> Any:
+        fields = {"id": int, "owner": owner, "age": int}
+        return declare("pet", id=["id"], fields=fields, **options)
+
+    plain = pet(str)
+    old = stores.open(Account, plain)
+    old.apply_blocks((block(n), [plain(id=n % 2, owner="k", age=n)]) for n in (1, 2, 3))
+    linked = pet(Annotated[str, Ref(Account)], indexes=[("owner", "age")])
+    with pytest.raises(NotMigratedError):
+        stores.connect([Account, linked]).find(linked)
+    stores.open(Account, linked)
+    old.migrate()
+    old.apply_block(block(4), [plain(id=2, owner="k", age=0)])
+    loaded = stores.connect()
+    table: Any = loaded.entities["pet"]
+    assert table.__declaration__.fields == linked.__declaration__.fields
+    assert "owner, age" in loaded.explain(table, {"owner": "k"}, order_by="age")
+    for at, ages in (2, [1, 2]), (None, [0, 2, 3]):
+        found = loaded.find(table, {"owner": "k"}, order_by="age", at=at)
+        assert [row.age for row in found.rows] == ages
+    with pytest.raises(SchemaMismatchError, match="owner refers to label here and to account"):
+        stores.open(pet(Annotated[str, Ref("label")]))
+
+
+@case_keeping_all(NotedAccount)
+def an_index_is_refused_if_a_stored_value_is_too_long_for_it(store: Store, stores: Stores) -> None:
+    class Searched(NotedAccount, name="account", indexes=[("note", "amount")]):
+        pass
+
+    store.apply_block(block(1), [NotedAccount(name="k", amount=1, note="x" * 1016)])
+    store.apply_block(block(2), [NotedAccount(name="k", amount=1, note="x" * 1017)])
+    store.apply_block(block(3), [NotedAccount(name="k", amount=1)])
+    with pytest.raises(SchemaMismatchError, match=r"account\.note.*'k'.*1,017 bytes.*1,016"):
+        stores.open(Searched)
+    store.revert_to(1)
+    assert len(stores.open(Searched).find(Searched, {"note": "x" * 1016}).rows) == 1
 
 
 @case_keeping_all()
