@@ -108,9 +108,10 @@ def write_csv(
     def as_text(rows: Rows) -> Any:
         table = columns.to_table(rows)
         for name, field_type in codec.types.items():
+            held = table[name].type
             if field_type.textual:
                 _check_text(codec, name, table[name], rows, allow_formulas)
-            elif pa.types.is_binary(table[name].type) or pa.types.is_temporal(table[name].type):
+            elif field_type.item or pa.types.is_binary(held) or pa.types.is_temporal(held):
                 n = codec.table.positions[name]
                 text = arrow.text_array(field_type, [row[n] for row in rows])
                 table = table.set_column(table.column_names.index(name), name, text)

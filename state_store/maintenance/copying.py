@@ -83,6 +83,17 @@ def _capture(source: Reader, start: object) -> _Moment | None:
     return None
 
 
+def _with_bools(table: Table, rows: Iterable[StoredRow]) -> Iterable[StoredRow]:
+    """SQLite gives booleans back as 0 and 1, which another engine may not take for equal."""
+    flags = {n for n, column in enumerate(table.columns) if column.type.stored is bool}
+    if not flags:
+        return rows
+    return (
+        tuple([bool(it) if n in flags and it is not None else it for n, it in enumerate(row)])
+        for row in rows
+    )
+
+
 class _Moment:
     """A head, with its cursors, its bundles and its blocks above the height `settled`."""
 
@@ -133,7 +144,7 @@ class _Moment:
                 for rows in history.writes(self._source, codec, *span):
                     if (size := size + codec.table.size(rows, len(rows))) > _RECENT_BYTES:
                         raise _TooLargeError
-                    yield from ((codec, row) for row in rows)
+                    yield from ((codec, row) for row in _with_bools(codec.table, rows))
 
 
 class _Copy:
@@ -164,7 +175,7 @@ class _Copy:
         )
         for codec in moment.codecs:
             table, page = codec.table, self._source.page_rows(codec)
-            rows = walk(Scan(table, page))
+            rows = iter(_with_bools(table, walk(Scan(table, page))))
             if codec.declaration.in_blocks:
                 kept, lower = self._kept(table.name), table.lower
                 rows = (row for row in rows if kept(row[lower]))

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import accumulate, chain
 from typing import Any
 
 from state_store.extras import needs
+from state_store.fields.encodings import unpack_items
 from state_store.fields.types import FieldType
 from state_store.schema.codec import Codec
 from state_store.storage import StoredRow
@@ -15,6 +17,8 @@ with needs("arrow"):
 
 
 def type_of(field_type: FieldType) -> Any:
+    if field_type.item:
+        return pa.list_(type_of(field_type.item))
     plain = pa.type_for_alias(field_type.arrow or "string")
     return pa.timestamp(plain.unit, "UTC") if pa.types.is_timestamp(plain) else plain
 
@@ -26,6 +30,12 @@ def text_array(field_type: FieldType, stored: Sequence[Any]) -> Any:
 
 
 def to_array(field_type: FieldType, stored: Sequence[Any]) -> Any:
+    if field_type.item:
+        lists = [() if it is None else unpack_items(it) for it in stored]
+        offsets = pa.array(accumulate(map(len, lists), initial=0), pa.int32())
+        items = to_array(field_type.item, list(chain.from_iterable(lists)))
+        nulls = pa.array([it is None for it in stored], pa.bool_())
+        return pa.ListArray.from_arrays(offsets, items, mask=nulls)
     if field_type.arrow is None:
         return text_array(field_type, stored)
     if field_type.stored is bool:  # SQLite gives these back as 0 and 1

@@ -8,11 +8,14 @@ from __future__ import annotations
 
 import math
 import re
+from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from functools import cached_property
+from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -20,13 +23,15 @@ import pyarrow.compute as pc
 
 from state_store.blocks import Block
 from state_store.errors import InvalidValueError, show
-from state_store.fields.types import BIG_INTEGERS, BOOL, DATETIME, INT, FieldType
+from state_store.fields.encodings import bounded, pack_items
+from state_store.fields.text import split_list
+from state_store.fields.types import BIG_INTEGERS, BOOL, DATETIME, INT, INT256, FieldType
 from state_store.hashes import store_hash, to_hash
 from state_store.jobs.importing import notations
 from state_store.jobs.importing.notations import Unreadable, convert_each
 from state_store.jobs.importing.request import Dates
 from state_store.jobs.importing.source import Batch, Source
-from state_store.limits import MAX_HEIGHT
+from state_store.limits import MAX_HEIGHT, MAX_VALUE_BYTES
 from state_store.schema.codec import Codec
 
 _STORED = {
@@ -39,6 +44,14 @@ _STORED = {
 _NULLS = pa.array(["", "null", "none", "na", "n/a", "#n/a", "\\n"])
 #: PostgreSQL, and so Dune, writes bytes after `\x`. Its COPY doubles the backslash.
 _HEX_PREFIX = re.compile(r"0[xX]|\\{1,2}x")
+_LISTS = (
+    pa.ListType,
+    pa.LargeListType,
+    pa.FixedSizeListType,
+    pa.ListViewType,
+    pa.LargeListViewType,
+)
+_pack = bounded(pack_items, MAX_VALUE_BYTES)
 _LOST = "its last digits may have been rounded away; export the column again as text"
 
 
@@ -124,6 +137,8 @@ class Converter:
             raise Unreadable(pc.index(column.is_null(), True).as_py(), "it needs a value")
         if column.null_count == len(column):
             return pa.nulls(len(column), target.stored)
+        if item := target.type.item:
+            return self._lists(column, Target(item, target.type.optional_items))
         with suppress(ValueError, OverflowError):
             if (stored := self._plain(column, target.type)) is not None:
                 return stored
@@ -136,6 +151,35 @@ class Converter:
         except Unreadable as refusal:
             raise Unreadable(pc.index(distinct.indices, refusal.index).as_py(), refusal) from None
         return pa.array(encoded, target.stored).take(distinct.indices)
+
+    @cached_property
+    def _of_items(self) -> Converter:
+        """Items are spelt as in JSON, even in CSV, but their dates keep to the file's way."""
+        converter = Converter(None, None)
+        converter._times = self._times
+        return converter
+
+    def _lists(self, column: Any, item: Target) -> Any:
+        """Convert Arrow lists or JSON arrays. All their items go through as one column."""
+        if column.type == pa.string():
+            quoted = item.type.binary
+            lists: list[Any] = convert_each(
+                lambda text: () if text is None else split_list(text, quoted), column.to_pylist()
+            )
+            items, lengths = pa.array(chain.from_iterable(lists), pa.string()), map(len, lists)
+        elif isinstance(column.type, _LISTS):
+            items, lengths = column.flatten(), column.value_lengths().fill_null(0).to_pylist()
+        else:
+            first = pc.index(column.is_valid(), True).as_py()
+            raise Unreadable(first, "expected a list, or a JSON array as text")
+        offsets = list(accumulate(lengths, initial=0))
+        try:
+            stored = self._of_items.convert(items, item).to_pylist()
+        except Unreadable as refusal:
+            n = bisect_right(offsets, refusal.index) - 1
+            raise Unreadable(n, f"item {refusal.index - offsets[n] + 1}: {refusal}") from None
+        packed = convert_each(_pack, [stored[start:end] for start, end in pairwise(offsets)])
+        return pc.if_else(column.is_valid(), pa.array(packed, pa.binary()), None)
 
     def _tidied(self, column: Any, target: Target) -> Any:
         if pa.types.is_dictionary(column.type):
@@ -216,7 +260,7 @@ class Converter:
         if kind.python is int and isinstance(values[0], bytes):
             if pa.types.is_fixed_size_binary(column.type):
                 _check_big_endian(values)
-            return convert_each(lambda word: _from_word(word, signed=kind.signed), values)
+            return convert_each(lambda word: _from_word(word, kind), values)
         if column.type != pa.string():
             exact = 2**24 if column.type == pa.float32() else 2**53
             return convert_each(lambda value: _from_typed(value, kind, exact), values)
@@ -271,6 +315,8 @@ class Cells:
             value = column[refusal.index]
             if pa.types.is_temporal(value.type):
                 value = value.cast(pa.string())
+            elif isinstance(value.type, _LISTS) and pa.types.is_temporal(value.type.value_type):
+                value = pa.scalar(value.values and value.values.cast(pa.string()).to_pylist())
             found = f"cannot take {show(value.as_py())}" if value.is_valid else "it is empty"
             name = show(self._names[n]) if self._names[n].strip() else n + 1
             raise InvalidValueError(
@@ -316,11 +362,13 @@ def _whole(number: Any) -> int:
     return int(number)
 
 
-def _from_word(word: bytes, signed: bool) -> int:
+def _from_word(word: bytes, kind: FieldType) -> int:
     # Other lengths, and digits, are more likely text in a column that is not marked as such.
     if len(word) != 32 or word.removeprefix(b"-").isdigit():
         raise ValueError("expected a number, or 32 big-endian bytes; export the column as text")
-    return int.from_bytes(word, signed=signed)
+    if word[0] >= 0x80 and (kind.size or 0) > (INT256.size or 0):
+        raise ValueError("it could be a uint256 or a negative int256; export the column as text")
+    return int.from_bytes(word, signed=kind.signed)
 
 
 def _check_big_endian(words: Sequence[bytes]) -> None:

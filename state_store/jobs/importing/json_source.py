@@ -98,6 +98,9 @@ class JsonSource(Source):
             if (id := decode_object(raw).get("id")) is None or opens_with(id, b"{"):
                 raise ValueError("it is an object with no id; query a plain value in its place")
             return self._cell(id, type)
+        if self._replies and type.item and raw[:1] == b"[":
+            items = [self._cell(it, type.item) for it in decode_array(raw)]
+            return msgspec.json.encode(items).decode()
         if type.binary and type.python is str:
             raise ValueError(f"cannot take {show(raw.decode())}: expected hex digits in quotes")
         return raw.decode()

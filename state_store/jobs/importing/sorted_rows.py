@@ -245,7 +245,7 @@ class SortedRows:
         sizes = pa.repeat(0, len(rows))
         for name in self._codec.table.id:
             part = columns[self._slots[name]]
-            sizes = pc.add(sizes, 8 if part.type == pa.int64() else pc.binary_length(part))
+            sizes = pc.add(sizes, 8 if pa.types.is_primitive(part.type) else pc.binary_length(part))
         if (n := pc.index(pc.greater(sizes, MAX_KEY_BYTES), True).as_py()) >= 0:
             raise InvalidValueError(f"row {rows[n]}: its key has over {MAX_KEY_BYTES:,} bytes")
 
