@@ -8,6 +8,7 @@ when its URL changes.
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
@@ -89,6 +90,28 @@ def check(node: Any, encoded: Collection[str], sums: bool) -> None:
         _refuse([it for it in operands if _family(it)], "arithmetic, a cast or a text match")
 
 
+def check_sorting(nodes: Collection[Any]) -> None:
+    """Refuse to sort by an encoded form that has no order, as a list's has none."""
+    unordered = {it.name: it for it in nodes if _is_unordered(it) and hasattr(it, "name")}
+    if not unordered:
+        return
+    for node in nodes:
+        for term in _sort_terms(node):
+            while not isinstance(term, str | sa.ScalarSelect) and hasattr(term, "element"):
+                term = term.element
+            name = term if isinstance(term, str) else None
+            _refuse([it for it in (term, unordered.get(name)) if _is_unordered(it)], "sorting")
+
+
+def _sort_terms(node: Any) -> Iterable[Any]:
+    if isinstance(node, sa.Over | sa.WithinGroup) and node.order_by is not None:
+        return _leaves(node.order_by)
+    if isinstance(node, sa.Select | sa.CompoundSelect):
+        # SQLAlchemy has no accessor for ORDER BY. It is the children that go when it is cleared.
+        return Counter(node.get_children()) - Counter(node.order_by(None).get_children())
+    return ()
+
+
 def _check_comparison(node: sa.BinaryExpression[Any]) -> None:
     left, right = list(_leaves(node.left)), list(_leaves(node.right))
     if not isinstance(node.left, sa.Tuple):
@@ -126,6 +149,7 @@ def _check_function(call: FunctionElement[Any], sums: bool) -> None:
         raise InvalidValueError("sum() takes no booleans; use count().filter(...)")
     if name in _CHOOSERS and keeps_type:
         _check_alike(arguments, f"{name}() with another type")
+        _refuse([it for it in encoded if name != "coalesce" and _is_unordered(it)], f"{name}()")
     elif name == "sum" and keeps_type and _family(call) in (BIG_INTEGERS, DECIMALS):
         _refuse([] if sums else encoded, "sum() on this backend")
     elif name != "count":
@@ -144,9 +168,12 @@ def _check_alike(operands: list[Any], what: str) -> None:
 
 def _refuse(operands: list[Any], what: str) -> None:
     if operands:
+        way_out = "compare it with a plain value, sort by it, or use store.at(...).sum and Python"
+        if _is_unordered(operands[0]):
+            way_out = "select it as it is, or filter on it with store.find"
         raise InvalidValueError(
             f"{operands[0].type.label} is stored in an encoded form, on which {what} would be "
-            "wrong; compare it with a plain value, sort by it, or use store.at(...).sum and Python"
+            f"wrong; {way_out}"
         )
 
 
@@ -160,6 +187,10 @@ def _leaves(node: Any) -> Iterator[Any]:
 
 def _converted(node: Any) -> bool:
     return isinstance(node, sa.ColumnElement) and isinstance(node.type, Converted)
+
+
+def _is_unordered(node: Any) -> bool:
+    return bool(_family(node)) and not node.type.field_type.ordered
 
 
 def _family(node: Any) -> str | None:

@@ -228,6 +228,7 @@ class QueryTier:
                 untyped = [c.name for c in node.c if not hasattr(c.type, "family")]
                 exactness.check_text(" ".join(untyped), encoded_columns({node.name.lower()}))
         encoded = encoded_columns(named) + exactness.encoded_labels(nodes)
+        exactness.check_sorting(nodes)
         for node in nodes:
             exactness.check(node, encoded, self._sums)
             conditions.check(node)

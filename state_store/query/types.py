@@ -11,11 +11,13 @@ import sqlalchemy as sa
 
 from state_store.errors import BackendError, InvalidValueError
 from state_store.fields.encodings import encode_as, encode_big, unboxed
-from state_store.fields.types import BIG_INTEGERS, DECIMALS, TYPES, FieldType
+from state_store.fields.types import BIG_INTEGERS, DECIMALS, ENUM, TYPES, FieldType, list_name
 from state_store.sql.dialect import Dialect, Native
 
-#: The names of the types whose stored form SQL can only compare and sort.
-ENCODED = {name for name, it in TYPES.items() if it.sql_family}
+#: The names of the types whose stored form SQL can at most compare and sort.
+ENCODED = {name for name, it in TYPES.items() if it.sql_family} | {
+    list_name(item, optional=optional) for item in (*TYPES, ENUM) for optional in (False, True)
+}
 
 
 def _for_pandas() -> bool:
