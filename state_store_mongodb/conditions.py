@@ -22,7 +22,7 @@ def filter_of(table: Table, condition: Condition) -> Document:
 
     def weaken(it: Comparison) -> Condition:
         nonlocal size
-        if it.value == NULL:
+        if it.operator == "in" and it.value == NULL:
             return it
         if not _is_testable(table, it):
             return ALWAYS

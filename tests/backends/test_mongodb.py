@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime
-from itertools import pairwise
+from functools import partial
+from itertools import cycle, pairwise, product
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
@@ -24,6 +26,7 @@ from pymongo.collection import Collection
 from examples.erc20 import Balance
 from state_store import (
     BackendError,
+    BigInt,
     Block,
     CommitTooLargeError,
     ConfigurationError,
@@ -35,14 +38,18 @@ from state_store import (
     NotMigratedError,
     SchemaMismatchError,
     Store,
+    UInt256,
     connect,
     declare,
 )
 from state_store_conformance import Backend, ConformanceSuite
+from state_store_mongodb import storage
+from state_store_mongodb.cluster import Cluster as Connected
 from state_store_mongodb.documents import LEDGER, ROWS
 from tests.support import network_faults, sample_store
 from tests.support.hum import Hum
 from tests.support.processes import apart
+from tests.support.released import Release
 from tests.support.servers import HOST, Server, mongodb
 from tests.support.servers.mongodb import Cluster, client
 from tests.support.servers.proxy import FAULTS, Fault, Proxy
@@ -186,6 +193,243 @@ def test_an_index_added_later_finds_the_rows_of_old_handles(
         )
     assert [(block.number, sale.id) for block, sale in found] == [(1, 2999), (1, 5999), (2, 1)]
     assert work < 100
+
+
+class Score(Entity):
+    id: Key[int]
+    points: Indexed[int]
+
+
+def scores(first: int, last: int, table: Any = Score) -> Iterator[tuple[Block, list[Any]]]:
+    """Five busy keys hold the largest values, above more still ones than the journal is read for."""
+    for height in range(first, last + 1):
+        ids = range(2005 if height == 1 else 5)
+        yield Block(height), [table(id=n, points=10_000 * height + n if n < 5 else n) for n in ids]
+
+
+def top_scores(store: Store, at: int | None) -> list[int]:
+    return [row.points for row in store.find(Score, order_by="-points", limit=7, at=at).rows]
+
+
+def best_at(height: int) -> list[int]:
+    return [*range(10_000 * height + 4, 10_000 * height - 1, -1), 2004, 2003]
+
+
+def test_an_indexed_find_does_not_grow_with_history_or_the_page_number(
+    cluster: Cluster, namespace: str
+) -> None:
+    def work(at: int | None, after: object = None) -> int:
+        page = partial(store.find, Score, order_by="-points", limit=10, at=at, after=after)
+        return examined(cluster, page)
+
+    with connect(cluster.url(), [Score], namespace=namespace) as store:
+        store.migrate()
+        store.apply_blocks(scores(1, 100))
+        short = {at: work(at) for at in (None, 3, 77)}
+        store.apply_blocks(scores(101, 1000))
+        for at, before in short.items():
+            assert top_scores(store, at) == best_at(at or 1000)
+            assert 0 < work(at) <= 1.5 * before < 1000
+            late = store.find(Score, order_by="-points", limit=1900, at=at).next
+            assert 0 < work(at, late) <= 1.5 * before
+
+
+def test_events_by_id_do_not_grow_with_the_page_number(cluster: Cluster, namespace: str) -> None:
+    tick: Any = declare("tick", id=["id"], fields={"id": int}, kind=Event)
+    with connect(cluster.url(), [tick], namespace=namespace) as store:
+        store.migrate()
+        store.apply_blocks((Block(height), [tick(id=1), tick(id=2)]) for height in range(1, 301))
+        page = partial(store.find, tick, order_by=["id", "_block"], limit=4)
+        late = page(limit=298).next
+        found = [(row.id, block.number) for block, row in page(after=late).rows]
+        assert found == [(1, 299), (1, 300), (2, 1), (2, 2)]
+        assert examined(cluster, partial(page, after=late)) < 60
+
+
+@pytest.fixture
+def requests(monkeypatch: pytest.MonkeyPatch) -> list[int]:
+    """How many documents each of the reads' requests has brought."""
+    sizes, fetch = [], Connected.fetch
+
+    def counting(*args: Any) -> list[Any]:
+        sizes.append(len(found := fetch(*args)))
+        return found
+
+    monkeypatch.setattr(Connected, "fetch", counting)
+    return sizes
+
+
+def test_many_values_and_many_heights_take_few_requests(
+    cluster: Cluster, namespace: str, requests: list[int]
+) -> None:
+    with connect(cluster.url(), [Score], namespace=namespace) as store:
+        store.migrate()
+        store.apply_blocks(scores(1, 400))
+        requests.clear()
+        wanted = list(range(100, 300, 2))
+        page = store.find(Score, {"points__in": wanted}, order_by="points", at=150)
+        assert [row.points for row in page.rows] == wanted
+        assert len(requests) < 40  # there are 100 values under each of 10 anchors
+
+        store.get_many_as_of(Score, [(n, n) for n in range(5, 105)])  # tempts a plan by hash
+        pairs = [(n % 5, 300 + n) for n in range(100)] + [(n, 9) for n in range(20)]
+        found: list[Any] = []
+        requests.clear()
+        work = examined(cluster, lambda: found.extend(store.get_many_as_of(Score, pairs)))
+        assert [row.points for row in found] == [10_000 * at + n if n < 5 else n for n, at in pairs]
+        assert len(requests) <= 3
+        assert work < 8 * len(pairs)
+
+
+_VALUES: dict[str, tuple[Any, list[Any]]] = {
+    "real": (float, [float("-inf"), -2.5, -1e-300, 0.0, 5e-324, 2.0, 1e300, float("inf")]),
+    "flag": (bool, [False, True]),
+    "data": (bytes, [b"", b"\0", b"\0\xff\xff", b"\1", b"\xff"]),
+    "signed": (BigInt, [-(2**900), -(2**255), -300, -1, 0, 5, 300, 2**255, 2**900]),
+    "unsigned": (UInt256, [0, 255, 256, 2**255]),
+    "text": (str, ["", "$a", "A.b", "a", "a\0b", "a\n", "ss", "\xdf", "\uffff", "\U0001f600"]),
+}
+
+
+@pytest.mark.parametrize("indexed", [False, True])
+def test_values_compare_and_sort_as_in_python_and_not_as_in_bson(
+    cluster: Cluster, namespace: str, indexed: bool
+) -> None:
+    fields = {"id": int} | {name: kind | None for name, (kind, _) in _VALUES.items()}
+    table: Any = declare("mixed", id=["id"], fields=fields, indexes=list(_VALUES) * indexed)
+    columns = {name: cycle([None, *values]) for name, (_, values) in _VALUES.items()}
+    rows = [table(id=n, **{name: next(it) for name, it in columns.items()}) for n in range(11)]
+    with (
+        connect(cluster.url(), [table], namespace=namespace) as store,
+        connect("memory://", [table]) as model,
+    ):
+        for each in store, model:
+            each.migrate()
+            each.apply_block(Block(1), rows)
+        for name, (kind, values) in _VALUES.items():
+            lookups = ["ne", "gt", "lte"]
+            lookups += ["contains", "startswith", "endswith", "icontains"] * (
+                kind is str and not indexed
+            )
+            for lookup, value in product(lookups, values):
+                for where in (test := {f"{name}__{lookup}": value}), {"not": test}:
+                    found = [it.find(table, where, order_by=name).rows for it in (store, model)]
+                    assert found[0] == found[1], where
+
+
+def test_a_filter_that_no_index_serves_runs_in_the_server(
+    store: Store, requests: list[int]
+) -> None:
+    store.apply_block(Block(1), [Count(name=f"key {n}", value=n) for n in range(500)])
+    requests.clear()
+    where = {"or": [{"value__gt": 498}, {"name__endswith": "y 7"}]}
+    assert [row.value for row in store.find(Count, where).rows] == [499, 7]
+    assert sum(requests) < 100
+
+
+def _stop_in_the_second_step(pipe: Connection, url: str, namespace: str) -> None:
+    commit, steps = ClientSession.commit_transaction, iter([True, False])
+
+    def wait(session: ClientSession) -> None:
+        if not next(steps):
+            pipe.send("written")
+            time.sleep(600)
+        commit(session)
+
+    ClientSession.commit_transaction = wait
+    storage._STEP = 1500
+    connect(url, [Score], namespace=namespace).migrate()
+
+
+def test_an_index_whose_building_was_killed_is_built_again_over_what_changed_meanwhile(
+    cluster: Cluster, namespace: str
+) -> None:
+    plain: Any = declare("score", id=["id"], fields={"id": int, "points": int})
+    with connect(cluster.url(), [plain], namespace=namespace, timeout=30) as old:
+        old.migrate()
+        old.apply_blocks(scores(1, 120, plain))
+        with apart(_stop_in_the_second_step, cluster.url(), namespace) as pipe:
+            assert pipe.recv() == "written"
+            assert "scan of the whole table" in old.explain(plain, order_by="-points")
+        old.revert_to(100)
+        old.apply_blocks(scores(101, 110, plain))
+        with connect(cluster.url(), [Score], namespace=namespace) as new:
+            new.migrate()
+            old.apply_blocks(scores(111, 130, plain))
+            old.revert_to(128)
+            assert "index (points)" in new.explain(Score, order_by="-points")
+            for at in 1, 64, 100, 110, 127, None:
+                assert top_scores(new, at) == best_at(at or 128)
+
+
+_RELEASED_STORE = """
+class Score(Entity):
+    id: Key[int]
+    points: Indexed[int]
+class Sale(Event):
+    id: Key[int]
+    buyer: Indexed[str]
+with connect({url!r}, [Score, Sale]) as store:
+    store.migrate()
+    for height in range(1, 41):
+        ids = range(2005 if height == 1 else 5)
+        rows = [Score(id=n, points=10_000 * height + n if n < 5 else n) for n in ids]
+        rows += [Sale(id=n, buyer=f"buyer {{(height + n) % 50}}") for n in range(10)]
+        store.apply_block(Block(height), rows)
+"""
+
+
+def test_a_store_of_the_first_release_is_read_as_it_is_and_then_gets_its_indexes(
+    cluster: Cluster, tmp_path: Path
+) -> None:
+    class Sale(Event):
+        id: Key[int]
+        buyer: Indexed[str]
+
+    def check() -> None:
+        found: list[Any] = []
+        work = examined(
+            cluster, lambda: found.extend(store.events(Sale, where={"buyer": "buyer 3"}))
+        )
+        assert [(block.number, sale.id) for block, sale in found] == [(1, 2), (2, 1), (3, 0)]
+        assert work < 50
+        assert [top_scores(store, at) for at in (1, 17, None)] == list(map(best_at, (1, 17, 40)))
+
+    url = cluster.url("released")
+    with Release(tmp_path).python() as run:
+        assert run(_RELEASED_STORE.format(url=url)) is None
+    with connect(url, [Score, Sale], read_only=True) as store:
+        check()
+    with connect(url, [Score, Sale]) as store:
+        store.migrate()
+        check()
+        assert examined(cluster, lambda: top_scores(store, 17)) < 250
+        store.apply_blocks(scores(41, 45))
+        assert (top_scores(store, 40), store.verify()) == (best_at(40), [])
+
+
+def test_a_build_of_the_servers_index_may_outlast_the_timeout() -> None:
+    options = ["--setParameter", "enableTestCommands=1"]
+    with mongodb.replica_set("slow", *options) as server, client(server) as direct:
+        url = f"mongodb://{HOST}:{server.port}/test"
+        with connect(url, [Count]) as store:
+            store.migrate()
+            store.apply_block(Block(1), counts(1))
+        # This is how the first release left a database.
+        direct["test"][ROWS].drop_index("_places")
+        direct["test"][LEDGER].replace_one({"_id": "ready"}, {})
+        hang = partial(direct.admin.command, "configureFailPoint", "hangAfterStartingIndexBuild")
+        hang(mode="alwaysOn")
+        asked = {"command.createIndexes": ROWS}
+        with connect(url, [Score], timeout=0.5) as store, ThreadPoolExecutor(1) as pool:
+            migration = pool.submit(store.migrate)
+            while not migration.done():
+                if len(direct.admin.command({"currentOp": 1} | asked)["inprog"]) > 4:
+                    break
+                time.sleep(0.05)
+            hang(mode="off")
+            migration.result()
+        assert "_places" in direct["test"][ROWS].index_information()
 
 
 def test_a_busy_writer_does_not_starve_a_backfill(cluster: Cluster, namespace: str) -> None:
