@@ -201,7 +201,7 @@ class Score(Entity):
 
 
 def scores(first: int, last: int, table: Any = Score) -> Iterator[tuple[Block, list[Any]]]:
-    """Five busy keys hold the largest values, above more still ones than the journal is read for."""
+    """Five busy keys hold the largest values. With 2,000 others, only the index is worth using."""
     for height in range(first, last + 1):
         ids = range(2005 if height == 1 else 5)
         yield Block(height), [table(id=n, points=10_000 * height + n if n < 5 else n) for n in ids]
