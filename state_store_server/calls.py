@@ -6,12 +6,15 @@ import logging
 import re
 import threading
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NoReturn, TypeAlias
 
 import grpc
+from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
-from state_store.errors import StateStoreError
+from state_store.errors import InvalidValueError, StateStoreError
+from state_store.limits import MAX_FILTER_DEPTH
 from state_store_server.errors import LimitError, code_of, trailers_of
 from state_store_server.proto import blockdb_pb2 as pb
 
@@ -53,12 +56,30 @@ def route(name: str, service: object, scrub: Scrub) -> grpc.GenericRpcHandler:
     for call in described.methods:
         method = getattr(service, re.sub(r"(?<=.)(?=[A-Z])", "_", call.name).lower())
         wrap = _streaming if call.server_streaming else _single
+        parse = GetMessageClass(call.input_type).FromString
         handlers[call.name] = _HANDLERS[call.client_streaming, call.server_streaming](
-            wrap(method, scrub),
-            GetMessageClass(call.input_type).FromString,
+            wrap(method if call.client_streaming else partial(_parsing, parse, method), scrub),
+            parse if call.client_streaming else None,
             GetMessageClass(call.output_type).SerializeToString,
         )
     return grpc.method_handlers_generic_handler(described.full_name, handlers)
+
+
+def _parsing(
+    parse: Callable[[bytes], Any],
+    method: Callable[[Any, Context], Any],
+    data: bytes,
+    context: Context,
+) -> Any:
+    """Parse a request here, because gRPC would call any failure an internal error."""
+    try:
+        request = parse(data)
+    except DecodeError:
+        raise InvalidValueError(
+            "the request is not a message of this call, or is nested too deep for protobuf; a "
+            f"filter may be nested at most {MAX_FILTER_DEPTH} deep"
+        ) from None
+    return method(request, context)
 
 
 def _single(method: Callable[[Any, Context], Any], scrub: Scrub) -> Callable[..., Any]:

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from state_store import Store
+from state_store import Page, Store
 from state_store.errors import InvalidValueError
+from state_store.limits import MAX_ORDER_FIELDS
 from state_store.store import reader_of
 from state_store_server import limits
 from state_store_server.calls import Context, ThreadQuota
+from state_store_server.filters import read_filter
 from state_store_server.proto import blockdb_pb2 as pb
-from state_store_server.tables import Tables
+from state_store_server.tables import Table, Tables
 from state_store_server.values import (
     optional_reference,
     read_reference,
@@ -61,6 +63,23 @@ class Reads:
             response.next.extend(table.key_in(response.rows[-1]))
         return response
 
+    def find_rows(self, request: pb.FindRowsRequest, context: Context) -> pb.FindRowsResponse:
+        table, at = self._tables[request.table_id], optional_reference(request, "at")
+        where = read_filter(table.cls, request.where) if request.HasField("where") else None
+        # One name too many is enough for the store to refuse.
+        query: dict[str, Any] = {"order_by": request.order_by[: MAX_ORDER_FIELDS + 1], "at": at}
+        if request.explain:
+            return pb.FindRowsResponse(explanation=self._store.explain(table.cls, where, **query))
+        limit = min(_limit(request.limit), self._tables.most_rows(table))
+        while True:
+            page = self._store.find(
+                table.cls, where, limit=limit, after=request.after or None, **query
+            )
+            response = _as_many_as_fit(table, page)
+            if len(response.rows) == len(page.rows):
+                return response
+            limit = len(response.rows)  # only the store can make the token of a shorter page
+
     def list_events(self, request: pb.ListEventsRequest, context: Context) -> Iterator[pb.EventRow]:
         table = self._tables[request.table_id]
         first, last = optional_reference(request, "first"), optional_reference(request, "last")
@@ -104,6 +123,18 @@ class Reads:
 
     def get_cursor(self, request: pb.GetCursorRequest, context: Context) -> pb.GetCursorResponse:
         return pb.GetCursorResponse(value=self._store.read_cursor(request.key))
+
+
+def _as_many_as_fit(table: Table, page: Page[Any]) -> pb.FindRowsResponse:
+    response, size = pb.FindRowsResponse(next=page.next), len(page.next or "")
+    for item in page.rows:
+        block, row = item if table.cls.__kind__ == "event" else (None, item)
+        found = response.rows.add(row=table.write_row(row), block=block and write_block(block))
+        size += found.ByteSize()
+        if size > limits.PAGE_BYTES and len(response.rows) > 1:
+            del response.rows[-1]
+            break
+    return response
 
 
 def _limit(asked: int) -> int:

@@ -80,12 +80,16 @@ class Table:
                     optional=it.optional,
                     indexed=it.indexed,
                     members=it.members,
+                    ref=it.ref,
                 )
                 for it in some
             ]
             for some in (declaration.id, declaration.fields)
         )
-        return pb.Table(table_id=declaration.name, kind=declaration.kind, id=id, fields=fields)
+        indexes = [pb.Table.Index(fields=it) for it in declaration.all_indexes]
+        return pb.Table(
+            table_id=declaration.name, kind=declaration.kind, id=id, fields=fields, indexes=indexes
+        )
 
     def _build(self, lists: Mapping[str, Sequence[Any]], count: int) -> list[Any]:
         # An optional field that is left out reads as its class's default, None.

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -61,6 +62,8 @@ def read_value(value: pb.Value, what: str) -> Any:
     if kind is None:
         return None
     given = getattr(value, kind)
+    if kind == "list":
+        return [read_value(item, what) for item in given.values]
     return encode_as(what, _PARSERS[kind], given) if kind in _PARSERS else given
 
 
@@ -98,11 +101,21 @@ def _bigs(given: list[str], what: str) -> list[int]:
 def value_writer(type: FieldType) -> Callable[[pb.Value, Any], None]:
     """A function that puts a value of this type into a message."""
     kind, to_text = type.grpc, type.to_text
+    if type.item:
+        return partial(_write_list, value_writer(type.item))
     if kind == "time":
         return lambda target, value: target.time.FromDatetime(value)
     if kind in ("text", *_PARSERS) and type.python is not str:
         return lambda target, value: setattr(target, kind, to_text(value))
     return lambda target, value: setattr(target, kind, value)
+
+
+def _write_list(write: Callable[[pb.Value, Any], None], target: pb.Value, items: list[Any]) -> None:
+    target.list.SetInParent()  # or an empty list would be null
+    for item in items:
+        slot = target.list.values.add()
+        if item is not None:
+            write(slot, item)
 
 
 def given(message: Any, field: str) -> Any:

@@ -11,7 +11,12 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Value(_message.Message):
-    __slots__ = ("text", "integer", "big", "real", "boolean", "binary", "decimal", "time", "json")
+    __slots__ = ("text", "integer", "big", "real", "boolean", "binary", "decimal", "time", "json", "list")
+    class List(_message.Message):
+        __slots__ = ("values",)
+        VALUES_FIELD_NUMBER: _ClassVar[int]
+        values: _containers.RepeatedCompositeFieldContainer[Value]
+        def __init__(self, values: _Optional[_Iterable[_Union[Value, _Mapping]]] = ...) -> None: ...
     TEXT_FIELD_NUMBER: _ClassVar[int]
     INTEGER_FIELD_NUMBER: _ClassVar[int]
     BIG_FIELD_NUMBER: _ClassVar[int]
@@ -21,6 +26,7 @@ class Value(_message.Message):
     DECIMAL_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
     JSON_FIELD_NUMBER: _ClassVar[int]
+    LIST_FIELD_NUMBER: _ClassVar[int]
     text: str
     integer: int
     big: str
@@ -30,7 +36,8 @@ class Value(_message.Message):
     decimal: str
     time: _timestamp_pb2.Timestamp
     json: str
-    def __init__(self, text: _Optional[str] = ..., integer: _Optional[int] = ..., big: _Optional[str] = ..., real: _Optional[float] = ..., boolean: _Optional[bool] = ..., binary: _Optional[bytes] = ..., decimal: _Optional[str] = ..., time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., json: _Optional[str] = ...) -> None: ...
+    list: Value.List
+    def __init__(self, text: _Optional[str] = ..., integer: _Optional[int] = ..., big: _Optional[str] = ..., real: _Optional[float] = ..., boolean: _Optional[bool] = ..., binary: _Optional[bytes] = ..., decimal: _Optional[str] = ..., time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., json: _Optional[str] = ..., list: _Optional[_Union[Value.List, _Mapping]] = ...) -> None: ...
 
 class Row(_message.Message):
     __slots__ = ("fields",)
@@ -339,29 +346,38 @@ class GetStoreResponse(_message.Message):
     def __init__(self, tip: _Optional[int] = ..., position: _Optional[int] = ..., tables: _Optional[_Iterable[_Union[Table, _Mapping]]] = ...) -> None: ...
 
 class Table(_message.Message):
-    __slots__ = ("table_id", "kind", "id", "fields")
+    __slots__ = ("table_id", "kind", "id", "fields", "indexes")
     class Field(_message.Message):
-        __slots__ = ("name", "type", "optional", "indexed", "members")
+        __slots__ = ("name", "type", "optional", "indexed", "members", "ref")
         NAME_FIELD_NUMBER: _ClassVar[int]
         TYPE_FIELD_NUMBER: _ClassVar[int]
         OPTIONAL_FIELD_NUMBER: _ClassVar[int]
         INDEXED_FIELD_NUMBER: _ClassVar[int]
         MEMBERS_FIELD_NUMBER: _ClassVar[int]
+        REF_FIELD_NUMBER: _ClassVar[int]
         name: str
         type: str
         optional: bool
         indexed: bool
         members: _containers.RepeatedScalarFieldContainer[str]
-        def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., optional: _Optional[bool] = ..., indexed: _Optional[bool] = ..., members: _Optional[_Iterable[str]] = ...) -> None: ...
+        ref: str
+        def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., optional: _Optional[bool] = ..., indexed: _Optional[bool] = ..., members: _Optional[_Iterable[str]] = ..., ref: _Optional[str] = ...) -> None: ...
+    class Index(_message.Message):
+        __slots__ = ("fields",)
+        FIELDS_FIELD_NUMBER: _ClassVar[int]
+        fields: _containers.RepeatedScalarFieldContainer[str]
+        def __init__(self, fields: _Optional[_Iterable[str]] = ...) -> None: ...
     TABLE_ID_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     FIELDS_FIELD_NUMBER: _ClassVar[int]
+    INDEXES_FIELD_NUMBER: _ClassVar[int]
     table_id: str
     kind: str
     id: _containers.RepeatedCompositeFieldContainer[Table.Field]
     fields: _containers.RepeatedCompositeFieldContainer[Table.Field]
-    def __init__(self, table_id: _Optional[str] = ..., kind: _Optional[str] = ..., id: _Optional[_Iterable[_Union[Table.Field, _Mapping]]] = ..., fields: _Optional[_Iterable[_Union[Table.Field, _Mapping]]] = ...) -> None: ...
+    indexes: _containers.RepeatedCompositeFieldContainer[Table.Index]
+    def __init__(self, table_id: _Optional[str] = ..., kind: _Optional[str] = ..., id: _Optional[_Iterable[_Union[Table.Field, _Mapping]]] = ..., fields: _Optional[_Iterable[_Union[Table.Field, _Mapping]]] = ..., indexes: _Optional[_Iterable[_Union[Table.Index, _Mapping]]] = ...) -> None: ...
 
 class GetRowRequest(_message.Message):
     __slots__ = ("table_id", "key", "at")
@@ -402,6 +418,97 @@ class ListRowsResponse(_message.Message):
     rows: _containers.RepeatedCompositeFieldContainer[Row]
     next: _containers.RepeatedCompositeFieldContainer[Value]
     def __init__(self, rows: _Optional[_Iterable[_Union[Row, _Mapping]]] = ..., next: _Optional[_Iterable[_Union[Value, _Mapping]]] = ...) -> None: ...
+
+class Filter(_message.Message):
+    __slots__ = ("compare", "all_of", "any_of", "negate")
+    class Lookup(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        EQ: _ClassVar[Filter.Lookup]
+        NE: _ClassVar[Filter.Lookup]
+        GT: _ClassVar[Filter.Lookup]
+        GTE: _ClassVar[Filter.Lookup]
+        LT: _ClassVar[Filter.Lookup]
+        LTE: _ClassVar[Filter.Lookup]
+        IN: _ClassVar[Filter.Lookup]
+        NOT_IN: _ClassVar[Filter.Lookup]
+        STARTSWITH: _ClassVar[Filter.Lookup]
+        ENDSWITH: _ClassVar[Filter.Lookup]
+        CONTAINS: _ClassVar[Filter.Lookup]
+        ISTARTSWITH: _ClassVar[Filter.Lookup]
+        IENDSWITH: _ClassVar[Filter.Lookup]
+        ICONTAINS: _ClassVar[Filter.Lookup]
+    EQ: Filter.Lookup
+    NE: Filter.Lookup
+    GT: Filter.Lookup
+    GTE: Filter.Lookup
+    LT: Filter.Lookup
+    LTE: Filter.Lookup
+    IN: Filter.Lookup
+    NOT_IN: Filter.Lookup
+    STARTSWITH: Filter.Lookup
+    ENDSWITH: Filter.Lookup
+    CONTAINS: Filter.Lookup
+    ISTARTSWITH: Filter.Lookup
+    IENDSWITH: Filter.Lookup
+    ICONTAINS: Filter.Lookup
+    class Comparison(_message.Message):
+        __slots__ = ("field", "lookup", "value")
+        FIELD_FIELD_NUMBER: _ClassVar[int]
+        LOOKUP_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        field: str
+        lookup: Filter.Lookup
+        value: Value
+        def __init__(self, field: _Optional[str] = ..., lookup: _Optional[_Union[Filter.Lookup, str]] = ..., value: _Optional[_Union[Value, _Mapping]] = ...) -> None: ...
+    class Group(_message.Message):
+        __slots__ = ("filters",)
+        FILTERS_FIELD_NUMBER: _ClassVar[int]
+        filters: _containers.RepeatedCompositeFieldContainer[Filter]
+        def __init__(self, filters: _Optional[_Iterable[_Union[Filter, _Mapping]]] = ...) -> None: ...
+    COMPARE_FIELD_NUMBER: _ClassVar[int]
+    ALL_OF_FIELD_NUMBER: _ClassVar[int]
+    ANY_OF_FIELD_NUMBER: _ClassVar[int]
+    NEGATE_FIELD_NUMBER: _ClassVar[int]
+    compare: Filter.Comparison
+    all_of: Filter.Group
+    any_of: Filter.Group
+    negate: Filter
+    def __init__(self, compare: _Optional[_Union[Filter.Comparison, _Mapping]] = ..., all_of: _Optional[_Union[Filter.Group, _Mapping]] = ..., any_of: _Optional[_Union[Filter.Group, _Mapping]] = ..., negate: _Optional[_Union[Filter, _Mapping]] = ...) -> None: ...
+
+class FindRowsRequest(_message.Message):
+    __slots__ = ("table_id", "where", "order_by", "limit", "after", "at", "explain")
+    TABLE_ID_FIELD_NUMBER: _ClassVar[int]
+    WHERE_FIELD_NUMBER: _ClassVar[int]
+    ORDER_BY_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    AT_FIELD_NUMBER: _ClassVar[int]
+    EXPLAIN_FIELD_NUMBER: _ClassVar[int]
+    table_id: str
+    where: Filter
+    order_by: _containers.RepeatedScalarFieldContainer[str]
+    limit: int
+    after: str
+    at: BlockRef
+    explain: bool
+    def __init__(self, table_id: _Optional[str] = ..., where: _Optional[_Union[Filter, _Mapping]] = ..., order_by: _Optional[_Iterable[str]] = ..., limit: _Optional[int] = ..., after: _Optional[str] = ..., at: _Optional[_Union[BlockRef, _Mapping]] = ..., explain: _Optional[bool] = ...) -> None: ...
+
+class FindRowsResponse(_message.Message):
+    __slots__ = ("rows", "next", "explanation")
+    class Found(_message.Message):
+        __slots__ = ("row", "block")
+        ROW_FIELD_NUMBER: _ClassVar[int]
+        BLOCK_FIELD_NUMBER: _ClassVar[int]
+        row: Row
+        block: Block
+        def __init__(self, row: _Optional[_Union[Row, _Mapping]] = ..., block: _Optional[_Union[Block, _Mapping]] = ...) -> None: ...
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_FIELD_NUMBER: _ClassVar[int]
+    EXPLANATION_FIELD_NUMBER: _ClassVar[int]
+    rows: _containers.RepeatedCompositeFieldContainer[FindRowsResponse.Found]
+    next: str
+    explanation: str
+    def __init__(self, rows: _Optional[_Iterable[_Union[FindRowsResponse.Found, _Mapping]]] = ..., next: _Optional[str] = ..., explanation: _Optional[str] = ...) -> None: ...
 
 class ListEventsRequest(_message.Message):
     __slots__ = ("table_id", "first", "last", "where", "reverse")

@@ -683,6 +683,11 @@ class ReadServiceStub:
                 request_serializer=state__store__server_dot_proto_dot_blockdb__pb2.ListRowsRequest.SerializeToString,
                 response_deserializer=state__store__server_dot_proto_dot_blockdb__pb2.ListRowsResponse.FromString,
                 _registered_method=True)
+        self.FindRows = channel.unary_unary(
+                '/blockdb.v1.ReadService/FindRows',
+                request_serializer=state__store__server_dot_proto_dot_blockdb__pb2.FindRowsRequest.SerializeToString,
+                response_deserializer=state__store__server_dot_proto_dot_blockdb__pb2.FindRowsResponse.FromString,
+                _registered_method=True)
         self.ListEvents = channel.unary_stream(
                 '/blockdb.v1.ReadService/ListEvents',
                 request_serializer=state__store__server_dot_proto_dot_blockdb__pb2.ListEventsRequest.SerializeToString,
@@ -737,6 +742,13 @@ class ReadServiceServicer:
 
     def ListRows(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FindRows(self, request, context):
+        """A page of the rows that match a filter, in any order.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -802,6 +814,11 @@ def add_ReadServiceServicer_to_server(servicer, server):
                     servicer.ListRows,
                     request_deserializer=state__store__server_dot_proto_dot_blockdb__pb2.ListRowsRequest.FromString,
                     response_serializer=state__store__server_dot_proto_dot_blockdb__pb2.ListRowsResponse.SerializeToString,
+            ),
+            'FindRows': grpc.unary_unary_rpc_method_handler(
+                    servicer.FindRows,
+                    request_deserializer=state__store__server_dot_proto_dot_blockdb__pb2.FindRowsRequest.FromString,
+                    response_serializer=state__store__server_dot_proto_dot_blockdb__pb2.FindRowsResponse.SerializeToString,
             ),
             'ListEvents': grpc.unary_stream_rpc_method_handler(
                     servicer.ListEvents,
@@ -920,6 +937,33 @@ class ReadService:
             '/blockdb.v1.ReadService/ListRows',
             state__store__server_dot_proto_dot_blockdb__pb2.ListRowsRequest.SerializeToString,
             state__store__server_dot_proto_dot_blockdb__pb2.ListRowsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FindRows(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/blockdb.v1.ReadService/FindRows',
+            state__store__server_dot_proto_dot_blockdb__pb2.FindRowsRequest.SerializeToString,
+            state__store__server_dot_proto_dot_blockdb__pb2.FindRowsResponse.FromString,
             options,
             channel_credentials,
             insecure,
