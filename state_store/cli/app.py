@@ -22,6 +22,7 @@ COMMANDS = {
     "info": "overview:info",
     "get": "reading:get",
     "list": "reading:list_rows",
+    "find": "finding:find",
     "history": "reading:history",
     "diff": "reading:diff",
     "watch": "reading:watch",

@@ -17,6 +17,7 @@ from state_store.cli.secrets import TOKEN_VARIABLE
 from state_store.errors import BlockNotCoveredError, InvalidValueError
 from state_store.fields.encodings import encode_as
 from state_store.fields.text import parse_time
+from state_store.limits import MAX_PAGE
 from state_store.options import Settings
 from state_store.store import Store
 
@@ -29,6 +30,7 @@ Namespace = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.")]
+Limit = Annotated[int, typer.Option(min=1, max=MAX_PAGE, metavar="N", help="Rows to a page.")]
 At = Annotated[
     str | None,
     typer.Option(metavar="BLOCK", help="A height, a hash or an ISO time (UTC without a zone)."),
@@ -66,7 +68,7 @@ def table_named(store: Store, name: str) -> type[Any]:
 
 
 @contextmanager
-def offering_covered(store: Store, cls: type[Any]) -> Iterator[None]:
+def offering_covered(store: Store, cls: type[Any], *, has_from: bool = True) -> Iterator[None]:
     """When a read fails on a gap in coverage, add the options that would avoid the gap."""
     try:
         yield
@@ -74,7 +76,7 @@ def offering_covered(store: Store, cls: type[Any]) -> Iterator[None]:
         coverage = store.coverage(cls)
         if coverage.consensus_height is not None and coverage.gaps:
             options = f"--at {coverage.consensus_height}"
-        elif cls.__kind__ == "event" and coverage.ranges and coverage.gaps:
+        elif has_from and cls.__kind__ == "event" and coverage.ranges and coverage.gaps:
             first, last = coverage.ranges[0]
             options = f"--from {first} --at {last}"
         else:

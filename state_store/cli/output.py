@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import os
+import shlex
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -123,6 +124,23 @@ def write_table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> None
             write("\n".join([*title, *map(line, some)]))
     if not widths:
         write("No rows.")
+
+
+def write_page(
+    as_json: bool,
+    header: Sequence[str],
+    rows: Sequence[Mapping[str, object]],
+    following: str | list[object] | None,
+) -> None:
+    """Print rows, and what `--after` takes for the next page: a token, or the parts of a key."""
+    if as_json:
+        write_json({"rows": rows, "next": following})
+        return
+    write_table(header, ([row[name] for name in header] for row in rows))
+    if following:
+        parts = [following] if isinstance(following, str) else following
+        more = " ".join(f"--after {shlex.quote(str(part))}" for part in parts)
+        note(f"There are more; go on with {more}")
 
 
 def _fields(names: Sequence[str], cells: Sequence[str]) -> str:

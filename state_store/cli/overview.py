@@ -8,6 +8,7 @@ from state_store.cli.output import counted
 from state_store.fields.text import exact_json
 from state_store.results import Coverage, TableSummary
 from state_store.schema.codec import codec_of
+from state_store.schema.declarations import Declaration
 
 _CELLS = 60
 _NAMED_GAPS = 5
@@ -15,7 +16,7 @@ _COLOURS = {"█": "green", "▒": "yellow", "·": "red"}
 
 
 def info(url: Url, namespace: Namespace = None, json: Json = False) -> None:
-    """Print the tip and its time, the floor, the tables with their coverage, and the cursors."""
+    """Print the tip and its time, the floor, the tables, indexes, coverage and cursors."""
     with reading(url, namespace) as store:
         summary, backend, entities = store.summary(), store.capabilities.backend, store.entities
         block = None if summary.tip is None else store.get_block(summary.tip)
@@ -46,6 +47,13 @@ def info(url: Url, namespace: Namespace = None, json: Json = False) -> None:
             ["table", "kind", "key", "writes", "floor", "consensus"],
             (_line(table, entities.get(table.name)) for table in tables),
         )
+    declared = [entities[it.name].__declaration__ for it in tables if it.name in entities]
+    indexes = [(it.name, ", ".join(index)) for it in declared for index in it.all_indexes]
+    refs = [(it.name, *ref) for it in declared for ref in _refs(it).items()]
+    for header, rows in (["table", "index"], indexes), (["table", "field", "refers to"], refs):
+        if rows:
+            output.write("")
+            output.write_table(header, rows)
     if tip is not None:
         for table in tables:
             if table.coverage and table.coverage.start <= tip:
@@ -63,6 +71,10 @@ def _line(table: TableSummary, cls: type[Any] | None) -> list[object]:
     return ["-" if value is None else value for value in values]
 
 
+def _refs(declaration: Declaration) -> dict[str, str]:
+    return {it.name: it.ref for it in declaration.id + declaration.fields if it.ref}
+
+
 def _describe(table: TableSummary, cls: type[Any] | None) -> dict[str, object]:
     codec, coverage = cls and codec_of(cls), table.coverage
     return {
@@ -70,6 +82,8 @@ def _describe(table: TableSummary, cls: type[Any] | None) -> dict[str, object]:
         "kind": table.kind,
         "id": codec and codec.table.id,
         "fields": codec and {name: field.describe() for name, field in codec.fields.items()},
+        "indexes": codec and codec.declaration.all_indexes,
+        "refs": codec and _refs(codec.declaration),
         "writes": table.writes,
         "floor": table.floor,
         "coverage": coverage

@@ -1,6 +1,5 @@
 """The commands that read rows and the feed."""
 
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -14,6 +13,7 @@ from state_store.cli import output
 from state_store.cli.arguments import (
     At,
     Json,
+    Limit,
     Namespace,
     TableName,
     Url,
@@ -28,7 +28,6 @@ from state_store.cli.arguments import (
 )
 from state_store.errors import InvalidValueError
 from state_store.fields.text import exact_json
-from state_store.limits import MAX_PAGE
 from state_store.results import Change, Committed
 from state_store.schema.codec import codec_of, to_dict
 from state_store.store import Store
@@ -71,9 +70,7 @@ def list_rows(
         int | None,
         typer.Option("--from", min=0, metavar="HEIGHT", help="Leave out events below it."),
     ] = None,
-    limit: Annotated[
-        int, typer.Option(min=1, max=MAX_PAGE, metavar="N", help="Rows to a page.")
-    ] = 100,
+    limit: Limit = 100,
     after: Annotated[
         list[str] | None,
         typer.Option(
@@ -105,13 +102,7 @@ def list_rows(
             )
             rows = list(map(to_dict, page.rows))
             following = None if page.next is None else list(_key_of(cls, rows[-1]).values())
-    if json:
-        output.write_json({"rows": rows, "next": following})
-        return
-    output.write_table(header, (row.values() for row in rows))
-    if following:
-        more = " ".join(f"--after {shlex.quote(str(part))}" for part in following)
-        output.note(f"There are more; go on with {more}")
+    output.write_page(json, header, rows, following)
 
 
 def _events(
@@ -152,6 +143,7 @@ def history(
         str | None,
         typer.Option("--last", "--at", metavar="BLOCK", help="The last block (default: the tip)."),
     ] = None,
+    reverse: Annotated[bool, typer.Option("--reverse", help="Newest first.")] = False,
     namespace: Namespace = None,
     json: Json = False,
 ) -> None:
@@ -164,13 +156,22 @@ def history(
         if cls.__kind__ == "series":
             start = to_time(first) if first else datetime.min.replace(tzinfo=UTC)
             end = to_time(last) if last else datetime.max.replace(tzinfo=UTC)
-            items = map(to_dict, store.series(cls, wanted, start, end))
+            samples = (
+                _newest_samples(store, cls, to_prefix(cls, key), start, end)
+                if reverse
+                else store.series(cls, wanted, start, end)
+            )
+            items = map(to_dict, samples)
             header, rows = fields, ([item[name] for name in fields] for item in items)
         else:
             items = (
                 {"lower": exact_json(lower), "upper": exact_json(upper), "row": to_dict(row)}
                 for row, lower, upper in store.history(
-                    cls, wanted, optional_reference(first), optional_reference(last)
+                    cls,
+                    wanted,
+                    optional_reference(first),
+                    optional_reference(last),
+                    reverse=reverse,
                 )
             )
             header = ["_lower", "_upper", *fields]
@@ -179,6 +180,19 @@ def history(
             output.write_json_array(items)
         else:
             output.write_table(header, rows)
+
+
+def _newest_samples(
+    store: Store, cls: type[Any], key: tuple[Any, ...], start: datetime, end: datetime
+) -> Iterator[Any]:
+    where = dict(zip(codec_of(cls).table.id, key, strict=True))
+    where |= {"time_at__gte": start, "time_at__lte": end}
+    after = None
+    while True:
+        rows, after = store.find(cls, where, order_by="-time_at", after=after)
+        yield from rows
+        if after is None:
+            return
 
 
 def diff(

@@ -37,32 +37,6 @@ COMMAND = [sys.executable, "-m", "state_store.cli"]
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and a pseudo-terminal")
 
 
-class Shell:
-    def __init__(self, capsys):
-        self._capsys = capsys
-
-    def __call__(self, *args, status=0):
-        ended = app.run(list(map(str, args)))
-        out, self.err = self._capsys.readouterr()
-        assert ended == status, self.err
-        return out
-
-    def json(self, *args):
-        return json.loads(self(*args, "--json"))
-
-    def error(self, *args, status=1):
-        assert self(*args, status=status) == ""
-        assert re.fullmatch(r"error: (?!unexpected).+\n", self.err)
-        return self.err
-
-
-@pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", sys.path.copy())
-    return Shell(capsys)
-
-
 @pytest.fixture
 def store(path):
     with connect(path, TABLES) as store:
@@ -106,6 +80,7 @@ def test_help_lists_every_command(cli):
         "info @",
         "get @ t k",
         "list @ t",
+        "find @ t",
         "history @ t k",
         "diff @ t 1",
         "watch @",
@@ -349,6 +324,7 @@ def test_reading_leaves_an_old_format_and_upgrade_says_what_it_did(cli, old):
     for line in [
         "get @ tally 0",
         "list @ tally",
+        "find @ tally --at 12",
         "history @ tally 0 --last 12",
         "diff @ tally 11 12",
         "watch @ --timeout 0",
