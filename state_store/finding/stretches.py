@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from state_store.finding.order import Order, Position, is_optional
 from state_store.schema.codec import Codec
 from state_store.storage import Index, Scan, Table
-from state_store.storage.conditions import ALWAYS, Condition, all_of, is_null
+from state_store.storage.conditions import ALWAYS, Condition, all_of, is_null, terms
 
 
 class Bound(NamedTuple):
@@ -57,7 +57,8 @@ class Stretch(Struct, gc=False):
         if not (optional := [column for column in rest if is_optional(codec, column)]):
             yield self
             return
-        if optional[0] == rest[0] and not (self.start or self.stop):
+        no_nulls = self.start or self.stop or is_null(rest[0], negated=True) in terms(self.where)
+        if optional[0] == rest[0] and not no_nulls:
             yield from replace(self, equal=(*self.equal, None)).split_at_nulls(codec)
         later = [column for column in optional if column != rest[0]]
         for nulls in chain.from_iterable(combinations(later, n) for n in range(len(later) + 1)):
