@@ -32,6 +32,7 @@ from state_store.storage import (
     Upsert,
     Write,
 )
+from state_store.storage.conditions import all_of, is_null, terms
 from state_store.storage.layout import LOWER, UPPER
 
 #: Where a driver puts a statement's rows, as `VALUES (?, ?), (?, ?)` or its like.
@@ -77,7 +78,13 @@ def _shape(scan: Scan, args: list[Any]) -> Shape:
     first = _value(scan.first, args)
     last = _value(scan.last, args) is True
     args += scan.after + scan.until
-    where = conditions.shape(conditions.testable(scan.where), args) if scan.where else None
+    where = None
+    if condition := scan.where:
+        if first or last or scan.after or scan.until:
+            # A bound leaves nulls out anyway, and SQLite might seek to this test in its place.
+            implied = is_null(remaining_order(scan)[0], negated=True)
+            condition = all_of(it for it in terms(condition) if it != implied)
+        where = conditions.shape(conditions.testable(condition), args)
     args.append(scan.limit)
     after, until = len(scan.after), len(scan.until)
     return Shape(
@@ -239,8 +246,8 @@ class Statements:
             select = select.with_hint(rows, self.hint(table, index), "sqlite")
             if (kept := ddl.condition(rows, index)) is not None:
                 tests.append(kept)
-        if self.dialect.marks_indexes:  # such an engine does not see that a null is a fixed value
-            rest = [column for column, null in fixed if null] + rest
+        if True in shape.nulls:  # only SQLite sees that a null is a fixed value
+            rest = order[shape.nulls.index(True) :]
         ordering = [column.desc() if shape.reverse else column for column in rest]
         return select.where(*tests).order_by(*ordering).suffix_with("LIMIT ?")
 

@@ -6,6 +6,7 @@ and for an `UPDATE ... FROM` on several columns. These say the same in ways that
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import sqlalchemy as sa
@@ -14,9 +15,11 @@ from msgspec.structs import replace
 from state_store.sql import ddl, versions
 from state_store.sql.statements import ARG, Statement, Statements, given_rows, remaining_order
 from state_store.storage import Query, Scan, Table
+from state_store.storage.conditions import is_null, terms
 
 #: A field may be called `rowid`, but none starts with an underscore.
 ROWID = "_rowid_"
+_LOWEST = {int: -(2**63), bool: False, float: -math.inf, str: "", bytes: b""}
 
 
 def stale(message: str) -> bool:
@@ -37,6 +40,8 @@ class LibsqlStatements(Statements):
             query = replace(query, until=(), **end)
         if isinstance(query, Scan) and len(query.after) > 1:
             return self._resume(query)
+        if isinstance(query, Scan) and query.where:
+            query = _past_nulls(query)
         return super().query(query)
 
     def build_replace_head(self) -> sa.Update:
@@ -103,6 +108,16 @@ class RowidStatements(LibsqlStatements):
         rows = self.described(table)
         joined = given.join(rows, self.same_key(table, rows, given))
         return sa.select(_rowid(rows).label("id")).select_from(joined).correlate(None)
+
+
+def _past_nulls(scan: Scan) -> Scan:
+    """Turso reads the nulls that `IS NOT NULL` leaves out, but seeks past them to a bound."""
+    column = next(iter(remaining_order(scan)), "")
+    bounded = scan.first is not None or (scan.until if scan.reverse else scan.after)
+    if bounded or not (scan.where and is_null(column, negated=True) in terms(scan.where)):
+        return scan
+    table = scan.table
+    return replace(scan, first=_LOWEST[table.columns[table.positions[column]].type.stored])
 
 
 def _rowid(rows: sa.Table) -> sa.ColumnElement[Any]:

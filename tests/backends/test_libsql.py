@@ -32,6 +32,7 @@ from state_store import (
     connect,
 )
 from state_store.sql.statements import Statement
+from tests.support import find_work
 from tests.support.hum import balances
 from tests.support.servers import HOST, free_port
 from tests.support.servers.turso import Front, Turso
@@ -154,6 +155,7 @@ def test_turso_seeks_for_every_statement(front):
             store.apply_block(block(n), [*rows, Delete(Cell, (n, n % 3)), Ping(index=0, sender=1)])
         for at in 20, "0x0014", moment(20):
             store.get_as_of(Cell, (1, 1), at)
+        store.get_many_as_of(Cell, [((1, 1), 20), ((2, 2), 21)])
         for reverse in False, True:
             store.list_current(Cell, after=(9, 0), reverse=reverse)
             store.list_as_of(Cell, 20, after=(9, 0), reverse=reverse)
@@ -181,6 +183,39 @@ def test_turso_seeks_for_every_statement(front):
     assert any(re.match(r"SEARCH state___blocks .*\(hash=\?\)", step) for step in by_hash)
     # Such a search would still walk every row that shares the first column.
     assert [it for it in plans if re.search(r"state__cell.*\(x=\?\)", it[0])] == []
+
+
+@pytest.fixture(scope="module")
+def history():
+    with Turso() as turso, Front(turso) as front, connect(front.url, find_work.TABLES) as store:
+        find_work.fill(store, 1)
+        assert front.execute("PRAGMA integrity_check") == [["ok"]]
+        yield front, store, record(front)
+
+
+@pytest.mark.parametrize("name", find_work.SEARCHES)
+def test_turso_seeks_to_every_bound_of_an_indexed_find_and_sorts_only_pages(history, name):
+    """Turso does not count the rows that it reads, so its plans must speak for it."""
+    front, store, heard = history
+    calls = find_work.pages(store, name)
+    heard.clear()
+    for call in calls.values():
+        call()
+    sent = {it["sql"]: it["args"] for request in heard for it in statements(request)}
+    scans = {sql: args for sql, args in sent.items() if "INDEXED BY" in sql}
+    assert scans
+    for sql, args in scans.items():
+        plan = [row[3] for row in front.execute(f"EXPLAIN QUERY PLAN {sql}", args)]
+        assert sum("SORTER" in step for step in plan) == ("UNION ALL" in sql), (plan, sql)
+        walks = [step for step in plan if "state__" in step]
+        tests = re.findall(r"INDEXED BY (.*?)ORDER BY", sql, re.S)
+        for step, test in zip(walks, tests, strict=True):
+            assert ("END)=?" in step) == (".closed" in test), (step, test)
+            # It seeks to no null, and so to nothing after one.
+            if not re.search(r'"due" IS NULL', test):
+                bounds = re.findall(r'"([a-z]+)" ([<>=]+) \?', test)
+                assert all(f"{column}{sign}?" in step for column, sign in bounds), (step, test)
+            assert '"due" IS NOT NULL' not in test or "due=?" in step, (step, test)
 
 
 def floats():

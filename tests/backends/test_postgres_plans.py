@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from typing import Any
 from uuid import uuid4
 
 import pytest
 
 from state_store import Block, Delete, Entity, Event, Indexed, Key, Record, UInt256, connect
+from tests.support import find_work
 from tests.support.servers.pgbouncer import PgBouncer
 from tests.support.servers.postgres import Postgres
 
@@ -126,6 +128,7 @@ def test_every_statement_is_a_short_walk_along_an_index(
             "by height": lambda: store.get_as_of(Holding, hot, middle),
             "by hash": lambda: store.get_as_of(Holding, hot, f"0x{middle:08x}"),
             "many": lambda: store.get_many(Holding, [hot, ("last", 1), ("none", 1)], middle),
+            "pairs": lambda: store.get_many_as_of(Holding, [(hot, 9), (hot, middle)]),
             "page": lambda: store.list_current(Holding),
             "prefix": lambda: store.list_current(Holding, ("hot",), reverse=True),
             "past page": lambda: store.list_as_of(Holding, middle, after=("cold", 1)),
@@ -154,3 +157,45 @@ def test_statistics_that_favour_the_primary_key_do_not_displace_an_index(
         postgres.run("VACUUM ANALYZE")
         events = plans_of(postgres, lambda: list(store.events(Sale, where={"buyer": "rare"})))
         assert_short_walks(events, "events")
+
+
+@pytest.fixture(scope="module", params=["never analysed", "analysed"])
+def histories(request: pytest.FixtureRequest, postgres: Postgres) -> Iterator[list[Any]]:
+    with ExitStack() as stack:
+        stores = []
+        for scale in find_work.SCALES:
+            store = connect(postgres.url, find_work.TABLES, namespace=f"t{uuid4().hex[:12]}")
+            stores.append(stack.enter_context(store))
+            find_work.fill(store, scale)
+        if request.param == "analysed":
+            postgres.run("ANALYZE")
+        yield stores
+
+
+def rows_read(plans: list[dict[str, Any]]) -> float:
+    """The rows that scans fetched. Those that an index passes over show in its pages."""
+    return sum(
+        (node["Actual Rows"] + node.get("Rows Removed by Filter", 0)) * node["Actual Loops"]
+        + node["Shared Hit Blocks"]
+        + node["Shared Read Blocks"]
+        for plan in plans
+        for node in nodes(plan["Plan"])
+        if "Relation Name" in node
+    )
+
+
+@pytest.mark.parametrize("name", find_work.SEARCHES)
+def test_an_indexed_find_grows_with_neither_history_nor_the_page_number(
+    postgres: Postgres, histories: list[Any], name: str
+) -> None:
+    def work(call: Callable[[], object]) -> float:
+        plans = plans_of(postgres, call)
+        for node in (node for plan in plans for node in nodes(plan["Plan"])):
+            assert node["Node Type"] in ("Limit", "Index Scan", "Index Only Scan") or (
+                node["Node Type"] in ("Nested Loop", "Function Scan", "Subquery Scan", "Result")
+            ), node
+            # A bound that is only a filter would have the scan start at the index's end.
+            assert "ROW(" not in node.get("Filter", ""), node
+        return rows_read(plans)
+
+    find_work.assert_flat(histories, name, work)

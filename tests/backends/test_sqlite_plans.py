@@ -5,6 +5,7 @@ pytest and the core dependencies, and runs with `--noconftest`.
 """
 
 import re
+from contextlib import ExitStack
 
 import pytest
 
@@ -21,6 +22,7 @@ from state_store import (
     UInt256,
     connect,
 )
+from tests.support import find_work
 from tests.support.sqlite_trace import Wire, raw
 
 #: Each type that a key can have, and its nth value.
@@ -104,6 +106,9 @@ def calls(store, reader, tables, numbers, tip):
         "get_current": lambda: [reader.get_current(entity, key) for key in keys],
         "get_as_of": lambda: [reader.get_as_of(entity, key, second.number) for key in keys],
         "get_many": lambda: reader.get_many(entity, keys, second.number),
+        "get_many_as_of": lambda: reader.get_many_as_of(
+            entity, [(key, second.number + n % 2) for n, key in enumerate(keys)]
+        ),
         "history": lambda: list(reader.history(entity, keys[0])),
         "diff": lambda: list(reader.diff(entity, second.number, third.number)),
         "list_current": lambda: reader.list_current(entity, after=keys[0], limit=2),
@@ -150,3 +155,37 @@ def test_a_users_statistics_stay_in_the_file_for_their_own_queries(tmp_path):
         statistics = db.execute("SELECT * FROM sqlite_stat1").fetchall()
         store.apply_block(Block(3), tables.rows(FEW))
         assert db.execute("SELECT * FROM sqlite_stat1").fetchall() == statistics != []
+
+
+@pytest.fixture(scope="module", params=["never analyzed", "analyzed"])
+def histories(request, tmp_path_factory):
+    """A store at each scale, and the wire that watches both."""
+    with pytest.MonkeyPatch.context() as monkeypatch, ExitStack() as stack:
+        paths = [tmp_path_factory.mktemp("history") / "state.db" for _ in find_work.SCALES]
+        for path, scale in zip(paths, find_work.SCALES, strict=True):
+            with connect(path, find_work.TABLES) as store:
+                find_work.fill(store, scale)
+            if request.param == "analyzed":
+                analyze(path)
+        wire = Wire(monkeypatch)
+        stores = [stack.enter_context(connect(path, find_work.TABLES)) for path in paths]
+
+        def work(call):
+            with wire.listen():  # this also opens its connection
+                call()
+            for step, sql in wire.plan:
+                assert "TEMP B-TREE" not in step, sql
+                if re.match(r"(SEARCH|SCAN) state__(stake|payment)", step):
+                    assert step.count("(?,") == len(re.findall(r"[<>] \(\?,", sql)), (step, sql)
+                    assert ("<expr>=?" in step) == (".closed" in step), (step, sql)
+            with wire.count() as steps:
+                call()
+            return len(steps)
+
+        yield stores, work
+
+
+@pytest.mark.parametrize("name", find_work.SEARCHES)
+def test_an_indexed_find_grows_with_neither_history_nor_the_page_number(histories, name):
+    stores, work = histories
+    find_work.assert_flat(stores, name, work)
