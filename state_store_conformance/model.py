@@ -17,6 +17,8 @@ class Table:
     writes: dict[int, dict[str, int | None]] = field(default_factory=dict)
     covered: set[int] = field(default_factory=set)
     floor: int = 0
+    events: bool = False
+    """Whether its rows are events, which replace nothing and are never pruned."""
 
     @property
     def consensus_height(self) -> int | None:
@@ -32,6 +34,16 @@ class Table:
             if written <= height:
                 latest |= self.writes[written]
         return {key: amount for key, amount in sorted(latest.items()) if amount is not None}
+
+    def rows(self, height: int) -> list[tuple[int, str, int]]:
+        """Return (height written, key, amount) for each row at a height."""
+        rows = {
+            (written if self.events else 0, key): (written, key, amount)
+            for written in sorted(self.writes)
+            if written <= height
+            for key, amount in self.writes[written].items()
+        }
+        return [(written, key, n) for written, key, n in rows.values() if n is not None]
 
     def history(self, key: str, first: int, last: int) -> list[tuple[int, int, int | None]]:
         """Return (amount, lower, upper) for each write that holds between two heights."""
@@ -92,7 +104,7 @@ class Model:
         if self.kept is not None:
             for table in self.tables.values():
                 reach = min(self.tip - self.kept, table.consensus_height or 0)
-                table.floor = max(table.floor, reach)
+                table.floor = 0 if table.events else max(table.floor, reach)
 
     def refusals(self, name: str, height: int) -> set[str]:
         """Return every reason to refuse a read. The store may give any one of them."""
@@ -101,7 +113,7 @@ class Model:
         if not START <= height <= (table.consensus_height or 0):
             reasons.add("not covered")
         if height < table.floor or (
-            self.readable is not None and height < self.tip - self.readable
+            self.readable is not None and not table.events and height < self.tip - self.readable
         ):
             reasons.add("not retained")
         return reasons
