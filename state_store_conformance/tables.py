@@ -36,6 +36,12 @@ class Allowance(Entity):
     amount: int
 
 
+class Holding(Entity, indexes=[("token", "amount")]):
+    name: Key[str]
+    token: str
+    amount: int
+
+
 class Transfer(Event):
     position: Key[int]
     sender: Indexed[str]

@@ -5,9 +5,10 @@ from typing import Any
 import pytest
 
 from state_store import BlockNotCoveredError, Delete, Entity, Indexed, InvalidValueError, Key, Store
+from state_store.storage import PAGE
 from state_store_conformance.checks import amounts, assert_reads_refused, retains, versions
 from state_store_conformance.tables import Account, Allowance, Counter, block, count_up, put, remove
-from state_store_conformance.variants import case, case_keeping_all
+from state_store_conformance.variants import case, case_keeping_all, heavy_case
 
 
 class Claim(Entity):
@@ -165,3 +166,14 @@ def a_diff_lists_the_keys_whose_rows_differ(store: Store) -> None:
     assert [(c.key, c.before, c.after) for c in store.diff(Account, 1, 4)] == expected
     assert [(c.key, c.after, c.before) for c in store.diff(Account, 4, 1)] == expected
     assert list(store.diff(Account, 4, 4)) == []
+
+
+@heavy_case(Account)
+def a_history_in_reverse_is_the_same_over_several_pages(store: Store) -> None:
+    tip = 2 * PAGE + 500
+    store.apply_blocks((block(h), [put("k", h) if h % 7 else remove("k")]) for h in range(tip + 1))
+    for first, last in (0, tip), (10, PAGE + 300), (7, 7):
+        found = store.history(Account, "k", first, last, reverse=True)
+        assert [(it.row.amount, it.lower, it.upper) for it in found] == [
+            (h, h, h + 1 if h < tip else None) for h in range(last, first - 1, -1) if h % 7
+        ]
