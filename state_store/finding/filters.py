@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Collection, Mapping
 from functools import lru_cache, partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 from state_store.errors import InvalidValueError, show
@@ -168,8 +169,9 @@ class _Parser:
             values = encode_as(f"{subject.label}__{lookup}", self._spelt.listed, values)
         if not isinstance(values, Collection) or isinstance(values, str | bytes | bytearray | dict):
             raise InvalidValueError(f"{subject.label}__{lookup} takes a list, not {show(values)}")
+        count = len(list(islice(values, MAX_FILTER_VALUES + 1)))  # `len` fails on a vast range
         # Each time is looked up and becomes a range of heights, so it counts as an item too.
-        self._size.add(terms=len(values) * (subject.column == TIME), values=len(values))
+        self._size.add(terms=count * (subject.column == TIME), values=count)
         if self._spelt is None:
             return values
         of_type = subject.type.item if lookup == "contains" else subject.type
