@@ -62,7 +62,8 @@ class RandomSearches:
             parts.append(self._item(index[fixed], random.choice(["gt", "gte", "lt", "lte"])))
         if parts and random.random() < 0.3:
             parts.append(self._filter())
-        return Search({"and": parts}, [sign + name for name in index[fixed:]], self._limit())
+        sorted_by = index[random.choice([fixed, random.randint(0, fixed)]) :]
+        return Search({"and": parts}, [sign + name for name in sorted_by], self._limit())
 
     def _limit(self) -> int:
         return self._random.choice([1, 2, 3, 100])

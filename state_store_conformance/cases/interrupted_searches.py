@@ -17,7 +17,7 @@ from state_store_conformance.variants import heavy_case
 class _Race:
     """A store in which a rival writes between two requests of one search.
 
-    Each block rewrites every row, so a page that mixes two blocks equals neither.
+    A block rewrites every row or none, so a page that mixes two states equals neither.
     """
 
     def __init__(self, stores: Stores, **options: Any) -> None:
@@ -45,7 +45,7 @@ class _Race:
         self.rival.revert_to(len(self.chain))
 
     def answer(self, table: Any, search: Search, at: int | None) -> list[Any]:
-        chain = self.chain[:at]
+        chain = [(it, rows) for it, rows in self.chain[:at] if rows]
         rows = [
             fields_of(row, it) | {"found": (it, row) if table is Transfer else row}
             for it, some in (chain if table is Transfer else chain[-1:])
@@ -63,7 +63,7 @@ class _Race:
             (Transfer, Search({"sender": "a", "_time__gt": time_of(1)}, ["-_block"], 5)),
         ]
         for table, search in searches:
-            for depth in None, 1:
+            for depth in None, 1, 2:
                 for request in count(1):
                     if not self._interrupted(table, search, depth, request, steps, errors):
                         assert request > 1
@@ -78,7 +78,10 @@ class _Race:
         steps: tuple[Callable[[], object], ...],
         errors: tuple[type[Exception], ...],
     ) -> bool:
-        self.extend(max(4 - len(self.chain), 0) or 1)
+        self.extend(2)
+        # After an empty block, the rows of the one before are in the past but still live.
+        self.chain.append((block(len(self.chain) + 1, next(self._branches)), []))
+        self.rival.apply_block(*self.chain[-1])
         at = None if depth is None else len(self.chain) - depth
         answers, requests = [self.answer(table, search, at)], count(1)
 
@@ -116,5 +119,5 @@ def a_search_gives_one_branchs_rows_or_raises_if_a_revert_interrupts_it(stores: 
 
 @heavy_case()
 def a_search_gives_whole_rows_or_raises_if_a_prune_interrupts_it(stores: Stores) -> None:
-    race = _Race(stores, retention=1, finality_depth=1)
-    race.run(partial(race.extend, 2), race.rival.prune, errors=(BlockNotRetainedError,))
+    race = _Race(stores, retention=2, finality_depth=1)
+    race.run(partial(race.extend, 3), race.rival.prune, errors=(BlockNotRetainedError,))
