@@ -37,14 +37,14 @@ class _TextFilter(Spelt):
         if isinstance(given, _Argument):
             if given == "null":
                 raise ValueError('after := and in JSON, null is no value and "null" is text')
-            return _load(given) if of_type.document else _from_text(of_type, str(given))
+            return _load(given) if of_type.document else of_type.from_text(str(given))
         if given is None or of_type.document:
             return given
         if isinstance(given, list) and of_type.item:
             return [self.value(of_type.item, it) for it in given]
         if isinstance(given, _Fraction) and of_type.numeric:
-            return _from_text(of_type, given.text)
-        return _from_text(of_type, given) if isinstance(given, str) else given
+            return of_type.from_text(given.text)
+        return of_type.from_text(given) if isinstance(given, str) else given
 
     def listed(self, given: Any) -> Any:
         if not isinstance(given, _Argument):
@@ -96,10 +96,3 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
         raise ValueError(f'{show(name)} comes twice in one object; put the two under "and"')
     return found
-
-
-def _from_text(of_type: FieldType, text: str) -> Any:
-    try:
-        return of_type.from_text(text)
-    except (ArithmeticError, RecursionError, json.JSONDecodeError):  # their messages don't help
-        raise ValueError(f"expected {'a JSON array' if of_type.item else 'a number'}") from None

@@ -86,7 +86,7 @@ def test_values_are_read_by_the_type_of_their_field(cli, db, line, ids):
         ("--where amount__above=1", 1, "no lookup 'above'"),
         ("--where amount__contains=1", 1, "does not apply"),
         ("--where amount=1.5", 1, "pool.amount cannot be '1.5'"),
-        ("--where price=cheap", 1, "pool.price cannot be 'cheap': expected a number"),
+        ("--where price=cheap", 1, "pool.price cannot be 'cheap': expected a decimal"),
         ("--where side=hold", 1, "'buy', 'sell'"),
         ("--where label=null", 1, ":="),
         ("--where label__in=a,null", 1, ":="),
@@ -94,6 +94,7 @@ def test_values_are_read_by_the_type_of_their_field(cli, db, line, ids):
         ("--where label:=ann", 2, "expected JSON"),
         ("--where label:=7", 1, "expected a str"),
         (f"--where route={A}", 1, "a JSON array"),
+        ("--where route=" + "[" * 10**5, 1, "pool.route cannot be"),
         (f"--where ratio:={2**53 + 1}", 1, "holds exactly"),
         ("--where id__in=" + ",".join(["1"] * 10_001), 1, "at most 10,000"),
         ("--where id=1 " * 257, 1, "at most 256"),
@@ -191,6 +192,15 @@ def test_bool_enum_time_and_big_keys_are_taken_as_they_are_printed(cli, slots):
     wanted = ["--where", "open=true", "--where", f"sizes__contains=[{HUGE}, null]"]
     assert cli.json("find", slots, "slot", *wanted)["rows"] == rows[5::2]
     assert "expected a bool" in cli.error("list", slots, "slot", "maybe")
+
+
+@pytest.mark.parametrize("file", ["out.csv", "out.jsonl", "out.parquet"])
+def test_lists_and_such_keys_survive_an_export_an_import_and_a_copy(cli, slots, file):
+    cli("export", slots, "slot", file)
+    cli("migrate", "new.db", "tests.support.pools_store:Slot", "--start-block", 3)
+    cli("import", "new.db", "slot", file, "--first", 3, "--last", 3)
+    cli("copy", "new.db", "copy.db")
+    assert cli.json("list", "copy.db", "slot")["rows"] == list(map(to_dict, SLOTS))
 
 
 def test_the_pages_examples_print_what_it_shows(cli):
