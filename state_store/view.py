@@ -117,7 +117,7 @@ class View:
             return sum(values, number(0))
 
     def to_arrow(self, entity: type[Row]) -> pyarrow.Table:
-        """What `scan` gives, as an Arrow table. 256-bit integers and decimals are decimal text."""
+        """What `scan` gives, as an Arrow table. Big integers and decimals are decimal text."""
         from state_store.reads.arrow import to_table
 
         codec = self._reader.codec(entity, "entity", "event")

@@ -7,6 +7,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from statistics import median
@@ -135,12 +136,29 @@ def costs(calls: Sequence[Callable[[Any], Any]], inputs: Sequence[Any]) -> list[
     return [times[1:] for times in found.values()]
 
 
-def top_100(engine: Engine, shape: str, versions: int) -> None:
-    namespace = f"{shape}{versions}"
-    store = engine.store(namespace, Balance)
-    store.apply_blocks(balances(Balance, shape, versions))
-    engine.index_every_version(namespace)
+def histories(engine: Engine, shape: str, sizes: list[int]) -> None:
+    stores = {versions: engine.store(f"{shape}{versions}", Balance) for versions in sizes}
+    for versions, store in stores.items():
+        store.apply_blocks(balances(Balance, shape, versions))
+        engine.index_every_version(f"{shape}{versions}")
     engine.settle()
+    for versions, store in stores.items():
+        top_100(engine, store, shape, versions)
+
+    def top(versions: int, share: float | None) -> object:
+        at = share and int(share * versions / PER_BLOCK)
+        return stores[versions].find(Balance, order_by="-amount", at=at)
+
+    calls, chance = [partial(top, versions) for versions in sizes], random.Random(5)
+    for when, shares in ("now", [None] * 200), ("past", [chance.random() for _ in range(200)]):
+        times = list(map(median, costs(calls, shares)))
+        print(f"  {when}, the longest history against the shortest: {times[-1] / times[0]:.2f}")
+    for store in stores.values():
+        store.drop()
+
+
+def top_100(engine: Engine, store: Store, shape: str, versions: int) -> None:
+    namespace = f"{shape}{versions}"
     tip, chance = versions // PER_BLOCK - 1, random.Random(2)
     hint = f"INDEXED BY {namespace}" * (engine.name == "sqlite")
 
@@ -162,7 +180,7 @@ def top_100(engine: Engine, shape: str, versions: int) -> None:
         assert [row.holder for row in ours(at)] == ["0x" + row[0].hex() for row in plain(at)]
     now, listed = map(median, costs([ours, lambda _: store.list_current(Balance)], [None] * 200))
     slow = median(costs([plain], [None] * 3)[0])
-    heights = [0, 1, 10, 100, tip - 1, *(chance.randrange(tip) for _ in range(20))]
+    heights = [0, 1, 10, 100, tip - 1, *(chance.randrange(tip) for _ in range(12))]
     past, slow_past = costs([ours, plain], heights)
     ratios = [theirs / mine for mine, theirs in zip(past, slow_past, strict=True)]
     print(
@@ -176,7 +194,6 @@ def top_100(engine: Engine, shape: str, versions: int) -> None:
         print(f"  now, async: {asyncio.run(awaited(engine.url, namespace)):.2f} ms")
         if engine.name == "postgres":
             pairs(engine, store, namespace, tip)
-    store.drop()
 
 
 async def awaited(url: str, namespace: str) -> float:
@@ -285,9 +302,8 @@ def main() -> None:
     for name in args.engines:
         with ExitStack() as stack:
             engine = Engine(name, stack)
-            for versions in args.versions if "top" in args.only else ():
-                for shape in args.shapes:
-                    top_100(engine, shape, versions)
+            for shape in args.shapes if "top" in args.only else ():
+                histories(engine, shape, sorted(args.versions))
             if "wallets" in args.only:
                 rows_of_one(engine, min(args.versions))
             if "writes" in args.only:
