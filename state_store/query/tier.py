@@ -22,7 +22,7 @@ from state_store.errors import (
     show,
 )
 from state_store.fields.encodings import unboxed
-from state_store.query import conditions, exactness
+from state_store.query import conditions, exactness, past
 from state_store.query.types import ENCODED, column_type
 from state_store.reads.by_key import CURRENT
 from state_store.reads.references import Pin, locate
@@ -46,14 +46,6 @@ class _Pinned(int):
 
     pin: Pin
     codec: Codec
-
-
-class _Height(sa.TypeDecorator[int]):
-    impl = sa.BigInteger
-    cache_ok = True
-
-    def process_bind_param(self, value: Any, dialect: sa.Dialect) -> int:
-        return int(value)
 
 
 class _StoredTable(sa.TableClause):
@@ -187,9 +179,16 @@ class QueryTier:
         pin.check(head, codec)
         pinned = _Pinned(pin.height)
         pinned.pin, pinned.codec = pin, codec
-        height = sa.literal(pinned, _Height())
-        select = select.where(columns["_lower"] <= height)
-        return select.where(versions.holds(table, height)) if codec.kind == "entity" else select
+        if codec.kind == "event":
+            return select.where(columns["_lower"] <= sa.literal(pinned, past.Height()))
+        stored = self._reader.catalog.whole(codec.name).table.indexes if head.format > 1 else ()
+        indexes = tuple(it.fields for it in stored if it.only == "closed")
+        anchor = self._statements.dialect.anchor
+        kind = past.Height(codec.table.id, indexes, head.height.bit_length(), anchor)
+        height = sa.literal(pinned, kind)
+        if indexes:
+            select = past.PastRows(*select.selected_columns)
+        return select.where(columns["_lower"] <= height, versions.holds(table, height))
 
     def _encoded_columns(self, named: set[str]) -> list[str]:
         """The encoded columns of the stored tables that have these names in the database."""

@@ -1,6 +1,7 @@
 """No statement walks a key's history, whatever the planner believes. The server logs each plan."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any
@@ -191,11 +192,16 @@ def test_an_indexed_find_grows_with_neither_history_nor_the_page_number(
     def work(call: Callable[[], object]) -> float:
         plans = plans_of(postgres, call)
         for node in (node for plan in plans for node in nodes(plan["Plan"])):
-            assert node["Node Type"] in ("Limit", "Index Scan", "Index Only Scan") or (
-                node["Node Type"] in ("Nested Loop", "Function Scan", "Subquery Scan", "Result")
-            ), node
+            assert not re.search("Sort|Seq Scan|Bitmap", node["Node Type"]), node
             # A bound that is only a filter would have the scan start at the index's end.
             assert "ROW(" not in node.get("Filter", ""), node
         return rows_read(plans)
 
     find_work.assert_flat(histories, name, work)
+
+
+@pytest.mark.parametrize("histories", ["analysed"], indirect=True)
+def test_a_query_by_an_indexed_field_does_not_grow_with_history(
+    postgres: Postgres, histories: list[Any]
+) -> None:
+    find_work.assert_queries_flat(histories, lambda call: rows_read(plans_of(postgres, call)))

@@ -6,6 +6,7 @@ pytest and the core dependencies, and runs with `--noconftest`.
 
 import re
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 
@@ -168,24 +169,33 @@ def histories(request, tmp_path_factory):
             if request.param == "analyzed":
                 analyze(path)
         wire = Wire(monkeypatch)
-        stores = [stack.enter_context(connect(path, find_work.TABLES)) for path in paths]
+        yield [stack.enter_context(connect(path, find_work.TABLES)) for path in paths], wire
 
-        def work(call):
-            with wire.listen():  # this also opens its connection
-                call()
-            for step, sql in wire.plan:
-                assert "TEMP B-TREE" not in step, sql
-                if re.match(r"(SEARCH|SCAN) state__(stake|payment)", step):
-                    assert step.count("(?,") == len(re.findall(r"[<>] \(\?,", sql)), (step, sql)
-                    assert ("<expr>=?" in step) == (".closed" in step), (step, sql)
-            with wire.count() as steps:
-                call()
-            return len(steps)
 
-        yield stores, work
+def steps_of(wire, call):
+    with wire.listen():  # this also opens its connection
+        assert call()
+    with wire.count() as steps:
+        call()
+    return len(steps)
 
 
 @pytest.mark.parametrize("name", find_work.SEARCHES)
 def test_an_indexed_find_grows_with_neither_history_nor_the_page_number(histories, name):
-    stores, work = histories
+    stores, wire = histories
+
+    def work(call):
+        steps = steps_of(wire, call)
+        for step, sql in wire.plan:
+            assert "TEMP B-TREE" not in step, sql
+            if re.match(r"(SEARCH|SCAN) state__(stake|payment)", step):
+                assert step.count("(?,") == len(re.findall(r"[<>] \(\?,", sql)), (step, sql)
+                assert ("<expr>=?" in step) == (".closed" in step), (step, sql)
+        return steps
+
     find_work.assert_flat(stores, name, work)
+
+
+def test_a_query_by_an_indexed_field_does_not_grow_with_history(histories):
+    stores, wire = histories
+    find_work.assert_queries_flat(stores, partial(steps_of, wire))

@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import sqlalchemy as sa
+
 from state_store import Block, Entity, Event, Indexed, Key, UInt256
 
 LIMIT = 10
@@ -102,3 +104,30 @@ def assert_flat(stores, name, work):
         # Only the number of anchors grows, with the logarithm of the tip.
         most = 2.5 * max(count for (then, _), count in small.items() if then == when)
         assert 0 < large[when, place] < most, (when, place, small, large)
+
+
+def queries(store):
+    """Calls that ask the SQL query tier for a few rows by an indexed field."""
+    c, at = store.columns(Stake), store.tip() * 2 // 3
+    rows = store.table(Stake, at)
+    top = rows.c.amount.desc()
+
+    def run(select):
+        with store.engine.connect() as connection:
+            return connection.execute(select).all()
+
+    return {
+        "top now": lambda: store.query_current(Stake, order_by=c.amount.desc(), limit=3),
+        "equal now": lambda: store.query_current(Stake, c.amount == 1000 + store.tip()),
+        "top": lambda: store.query_as_of(Stake, at, order_by=c.amount.desc(), limit=3),
+        "equal": lambda: store.query_as_of(Stake, at, c.amount == 1000 + at),
+        "range": lambda: store.query_as_of(Stake, at, c.amount.between(1000 + at, 1001 + at)),
+        "top of a table": lambda: run(sa.select(rows.c.owner).order_by(top).limit(3)),
+        "by key": lambda: store.query_as_of(Stake, at, (c.owner == "00290") & (c.amount >= 0)),
+    }
+
+
+def assert_queries_flat(stores, work):
+    small, large = ({name: work(call) for name, call in queries(it).items()} for it in stores)
+    # A sorted query may pass over each anchor's versions, and a longer history has more anchors.
+    assert [name for name in large if not 0 < large[name] < 4 * small[name]] == [], (small, large)

@@ -117,6 +117,35 @@ class QueryTierCases:
             store.apply_block(Block(3000, "0x03"))
             yield store
 
+    def test_statements_on_an_indexed_field_stay_right_while_commits_arrive(self, store):
+        def statements(rows):
+            amount, top = rows.c.amount, sa.select(rows.c.amount).order_by(rows.c.amount.desc())
+            other = rows.alias()
+            return [
+                top.limit(3),
+                top.where(amount < 10**30).limit(2).offset(3),
+                top.where(amount > 255),
+                top.distinct().limit(4),
+                top.group_by(amount).having(sa.func.count() > 0).limit(4),
+                top.join(other, other.c.holder == rows.c.holder).limit(3),
+                sa.select(sa.func.count().over()).select_from(rows).order_by(amount).limit(1),
+            ]
+
+        def expected(height):
+            found = sorted((row.amount for row in store.scan(Balance, height)), reverse=True)
+            small, distinct = [n for n in found if n < 10**30], sorted(set(found))[::-1][:4]
+            large = [n for n in found if n > 255]
+            return [found[:3], small[3:5], large, distinct, distinct, found[:3], [len(found)]]
+
+        asked = {}
+        for height in 3001, 3008, 5000, 2**40:
+            rows = [Balance(holder=holder(n), amount=2**256 - height) for n in range(5, 12)]
+            store.apply_block(Block(height), rows[height % 3 :])
+            asked |= {at: statements(store.table(Balance, at)) for at in (1024, height)}
+        with store.engine.connect() as connection:
+            for at, some in asked.items():
+                assert [connection.scalars(it).all() for it in some] == expected(at), at
+
     def test_the_top_holders_at_a_block_are_exact(self, store):
         amount = store.columns(Balance).amount
         top = store.query_as_of(Balance, "0x01", order_by=amount.desc(), limit=10)
