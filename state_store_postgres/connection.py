@@ -26,6 +26,7 @@ from psycopg.errors import error_from_result
 from psycopg.pq import ExecStatus, Format, PipelineStatus, TransactionStatus
 from psycopg.pq.abc import PGconn, PGresult
 
+from state_store.sql.statements import BUILD_SECONDS
 from state_store.storage import StoredRow
 from state_store_postgres.encoding import Command
 
@@ -151,6 +152,16 @@ class Connection(psycopg.Connection[Any]):
         if failure:
             raise error_from_result(failure)
         return results
+
+    def run_long(self, sql: str, milliseconds: str) -> None:
+        """Run a statement of the open transaction to its end. Only its waits for locks time out."""
+        lifted = _set("LOCAL", {"statement_timeout": "0", "lock_timeout": milliseconds})
+        restored = _set("LOCAL", {"statement_timeout": milliseconds})
+        usual, self._max_silence = self._max_silence, BUILD_SECONDS
+        try:
+            self.exchange([*lifted, Command(sql, repeats=False), *restored])
+        finally:
+            self._max_silence = usual
 
     def copy(self, sql: str, pieces: Iterable[bytes]) -> None:
         pgconn = self.pgconn

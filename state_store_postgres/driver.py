@@ -21,7 +21,7 @@ from state_store.errors import (
 )
 from state_store.options import BatchBounds, Options
 from state_store.sql.dialect import duplicate_in
-from state_store.sql.statements import Statement
+from state_store.sql.statements import Building, Statement
 from state_store.sql.storage import Driver
 from state_store.storage import StoredRow
 from state_store.storage.retry import Backoff
@@ -134,6 +134,10 @@ class PostgresDriver(Driver):
                         connection.exchange(commands)
                     commands = []
                     connection.copy(statement.copy, copy_data(columns, rows))
+                elif isinstance(statement, Building):
+                    connection.exchange(commands)
+                    commands = []
+                    connection.run_long(statement.sql, self._endpoint.milliseconds)
                 elif rows or not columns:
                     commands.append(command(statement))
             committing = True

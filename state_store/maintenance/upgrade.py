@@ -11,7 +11,11 @@ answer: until they are done, reads try every spelling of a hash and writes finis
 from __future__ import annotations
 
 import logging
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from typing import Any
@@ -40,12 +44,12 @@ def upgrade(transactions: Transactions, progress: Progress | None = None) -> Non
     head = reader.fresh()
     report = progress or _logged()
     sizes = _measure(reader, report) if head.format < FORMAT_VERSION else {}
-    if head.format < FORMAT_VERSION:
-        for table in _with_indexes(reader):
-            report(f"indexes of {table.name}", 0)
     done = 0
     while not head.upgraded:
-        if count := transactions.run(partial(_step, sizes), upgrading=True):
+        building = _with_indexes(reader) if head.format < FORMAT_VERSION else []
+        with _announced(building):
+            count = transactions.run(partial(_step, sizes), upgrading=True)
+        if count:
             report("blocks", done := done + count)
         head = reader.fresh()
 
@@ -63,6 +67,26 @@ def _logged() -> Progress:
     return report
 
 
+@contextmanager
+def _announced(tables: list[Table]) -> Iterator[None]:
+    """Log that these tables' indexes are being built. One commit does it, so a thread must tell."""
+    finished, names = threading.Event(), ", ".join(table.name for table in tables)
+
+    def announce() -> None:
+        seconds, pause = 0.0, _SECONDS_BETWEEN_LINES
+        while not finished.wait(pause):
+            seconds, pause = seconds + pause, min(2 * pause, 30)
+            line = "upgrading to format %d: building the indexes of %s, for %d s so far"
+            _log.warning(line, FORMAT_VERSION, names, seconds)
+
+    try:
+        if tables:
+            threading.Thread(target=announce, name="state-store upgrade", daemon=True).start()
+        yield
+    finally:
+        finished.set()
+
+
 def _measure(reader: Reader, progress: Progress) -> dict[str, Sizes]:
     """The large rows of each table. It only reads, so it may be cut short at no cost."""
     found: dict[str, Sizes] = {}
@@ -78,15 +102,21 @@ def _measure(reader: Reader, progress: Progress) -> dict[str, Sizes]:
 
 def _with_indexes(reader: Reader) -> list[Table]:
     tables = (reader.catalog.whole(name).table for name in reader.catalog.stored)
-    return [table for table in tables if any(index.fields for index in table.indexes)]
+    return [table for table in tables if any(index.only == "closed" for index in table.indexes)]
 
 
 def _step(sizes: dict[str, Sizes], draft: Draft) -> int:
     """Plan the next commit, and return how many block records it has dealt with."""
     head, reader = draft.head, draft.reader
     if head.format < FORMAT_VERSION:
-        draft.writes.append(Create(BLOCKS, BLOCKS_1))
-        draft.writes += [Create(table, table_1(table)) for table in _with_indexes(reader)]
+        # Readers can go on while indexes are built, but may wait from the first other change on.
+        rest = [Create(BLOCKS, BLOCKS_1)]
+        for table in _with_indexes(reader):
+            old = table_1(table)
+            both = replace(table, indexes=tuple(dict.fromkeys(table.indexes + old.indexes)))
+            draft.writes.append(Create(both, old))
+            rest.append(Create(table, both))
+        draft.writes += rest
         head.format, head.large_rows, head.unkeyed_from = FORMAT_VERSION, sizes, 0
         head.chain = with_newest(reader, head.chain)
     if head.unkeyed_from is None:

@@ -80,12 +80,6 @@ def create(
             for column in described.columns
             if all(column.name != old.name for old in existing.columns)
         ]
-        # These go first, so that new indexes can take the room that they leave.
-        statements += [
-            dialect.text(DropIndex(sa.Index(stored_name(namespace, table.name, old.name))))
-            for old in existing.indexes
-            if all(old.name != index.name for index in table.indexes)
-        ]
     for index in table.indexes:
         if existing is None or all(index.name != old.name for old in existing.indexes):
             where: dict[str, Any] = {f"{dialect.compiler.name}_where": condition(described, index)}
@@ -94,7 +88,12 @@ def create(
             statements.append(
                 dialect.text(CreateIndex(sa.Index(name, *columns, unique=index.unique, **where)))
             )
-    return statements
+    # These go last, because on PostgreSQL a drop keeps readers out until the commit.
+    return statements + [
+        dialect.text(DropIndex(sa.Index(stored_name(namespace, table.name, old.name))))
+        for old in (existing.indexes if existing else ())
+        if all(old.name != index.name for index in table.indexes)
+    ]
 
 
 def drop(dialect: Dialect, namespace: str | None, table: Table) -> str:

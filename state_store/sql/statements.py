@@ -38,6 +38,8 @@ from state_store.storage.layout import LOWER, UPPER
 #: Where a driver puts a statement's rows, as `VALUES (?, ?), (?, ?)` or its like.
 ROWS = "<rows>"
 ZERO, ONE = (sa.literal_column(digit, sa.Integer) for digit in "01")
+#: How long a driver waits for the reply to a `Building`.
+BUILD_SECONDS = 24 * 3600.0
 #: How many compiled statements are cached for a namespace.
 _KEPT = 4096
 
@@ -54,6 +56,10 @@ class Statement(Struct, gc=False):
     args: Sequence[Any] = ()
     columns: Sequence[Column] = ()
     rows: Sequence[Any] = ()
+
+
+class Building(Statement, gc=False):
+    """Builds an index over stored rows. It may take `BUILD_SECONDS`, whatever the timeout."""
 
 
 class Shape(Struct, frozen=True):
@@ -199,9 +205,10 @@ class Statements:
                 sql = self.sql(self.build_trim, table)
                 return [Statement(sql, (height, height), id, _flat(table, keys))]
             case Create(_, existing):
-                return list(
-                    map(Statement, ddl.create(self.dialect, self.namespace, table, existing))
-                )
+                return [
+                    (Building if existing and sql.startswith("CREATE") else Statement)(sql)
+                    for sql in ddl.create(self.dialect, self.namespace, table, existing)
+                ]
 
     def build_read_head(self) -> sa.Select[Any, Any]:
         head = self.described(ddl.HEAD).c

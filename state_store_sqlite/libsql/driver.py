@@ -11,7 +11,7 @@ from sqlalchemy import Engine
 
 from state_store.errors import BackendError, ClosedError, CommitTooLargeError, CommitUnknownError
 from state_store.options import BatchBounds, Options
-from state_store.sql.statements import Statement
+from state_store.sql.statements import BUILD_SECONDS, Building, Statement
 from state_store.sql.storage import Driver
 from state_store.storage import StoredRow
 from state_store.storage.retry import Backoff
@@ -56,8 +56,9 @@ class LibsqlDriver(Driver):
 
     def write(self, replace_head: Statement | None, statements: Sequence[Statement]) -> bool:
         groups = self._steps([replace_head, *statements] if replace_head else statements)
+        extra = BUILD_SECONDS if any(isinstance(it, Building) for it in statements) else 0
         try:
-            self._send(list(chain.from_iterable(groups)), write=True)
+            self._send(list(chain.from_iterable(groups)), write=True, extra=extra)
             self._wrote = True
             return True
         except RequestError as error:
@@ -118,8 +119,11 @@ class LibsqlDriver(Driver):
             for columns, result in zip(names, results, strict=True)
         ]
 
-    def _send(self, steps: list[Step], write: bool = False) -> list[Result]:
-        """Try again, within the timeout, for as long as that cannot apply anything twice."""
+    def _send(self, steps: list[Step], write: bool = False, extra: float = 0) -> list[Result]:
+        """Try again, within the timeout, for as long as that cannot apply anything twice.
+
+        A reply may take `extra` seconds more.
+        """
         failures = 0
         after_failure = Backoff(self._timeout, 0.07, 0.28)
         while_behind = Backoff(self._timeout, 0.005, 0.25)
@@ -128,7 +132,7 @@ class LibsqlDriver(Driver):
             if self._closed:
                 raise ClosedError("this handle is closed; connect again")
             try:
-                return self._transport.batch(steps, write, after_failure.remaining)
+                return self._transport.batch(steps, write, after_failure.remaining + extra)
             except RequestError as error:
                 if not write and self._wrote and self.freshness.lacks_store(str(error)):
                     # If the store was dropped, the primary fails too. If not, the replica lags.

@@ -7,16 +7,30 @@ import os
 import signal
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import timedelta
 
 import pytest
+import sqlalchemy as sa
 
 from state_store import BatchBounds, Block, Entity, ForkError, InvalidValueError, Key, connect
 from state_store_conformance.probe import StorageProbe
 from tests.support.processes import apart
 from tests.support.released import Release
-from tests.support.sample_store import NOON, TABLES, Tally, contents, exact_json, update
+from tests.support.sample_store import (
+    NOON,
+    TABLES,
+    Fill,
+    Position,
+    Side,
+    Tally,
+    address,
+    contents,
+    exact_json,
+    update,
+)
+from tests.support.servers.turso import Front, Turso
 
 #: Four block records to a commit, so that an upgrade takes several.
 SMALL = BatchBounds(statements=3, rows_per_statement=2)
@@ -186,3 +200,94 @@ def test_only_a_long_upgrade_is_logged(old, path, caplog, monkeypatch, seconds, 
     with connect(path) as store, caplog.at_level(logging.WARNING):
         store.migrate()
     assert ("upgrading to format 2: read 9 rows of blocks" in caplog.messages) == logged
+
+
+def searches(find):
+    return [
+        find(Position, {"side": Side.BUY}).rows,
+        find(Position, order_by="-side", limit=3).rows,
+        find(Fill, {"owner": address(0)}, order_by="-_block").rows,
+    ]
+
+
+def index_names(store):
+    sqlite = store.engine.dialect.name == "sqlite"
+    sql = "SELECT name FROM sqlite_master" if sqlite else "SELECT relname FROM pg_class"
+    with store.engine.connect() as connection:
+        names = connection.scalars(sa.text(sql)).all()
+    return {name.partition("$")[2] for name in names if "position$side" in name}
+
+
+def test_find_gives_the_same_rows_before_during_and_after_the_upgrade(stored):
+    with stored.connect(read_only=True) as reader, stored.connect() as store:
+
+        def answers():
+            found = [searches(reader.at(height).find) for height in range(1, TIP + 1)]
+            for height, (buying, _, _) in enumerate(found, 1):
+                rows = [row for row in reader.scan(Position, height) if row.side is Side.BUY]
+                assert buying == rows
+                if reader.capabilities.sql:
+                    side = reader.columns(Position).side
+                    assert reader.query_as_of(Position, height, side == Side.BUY) == rows
+            return found
+
+        before, handled = answers(), []
+        assert all(before[-1])
+        assert not reader.capabilities.sql or index_names(reader) == {"side"}
+        blocks = [(Block(TIP + n), None) for n in (1, 2)]
+        store.process(blocks, lambda state, _: handled.append(searches(state.find)))
+        assert handled == [before[-1]] * 2
+        assert answers() == before
+        assert searches(reader.find) == before[-1]
+        assert "index (side)" in reader.explain(Position, {"side": Side.BUY})
+        assert not reader.capabilities.sql or index_names(reader) == {"side.live", "side.closed"}
+        assert reader.verify() == []
+
+
+def test_postgresql_serves_readers_through_a_build_that_outlasts_the_timeout(old, postgres, caplog):
+    name = f"d{uuid.uuid4().hex[:12]}"
+    postgres.run(f"CREATE DATABASE {name}")
+    url = postgres.url.replace("/postgres?", f"/{name}?")
+    stored = Stored(old, url)
+    old("store.close()")
+    # Each build waits for the test, and in a way that is no wait for a lock.
+    slow = """
+        CREATE SEQUENCE gate MINVALUE 0 START 0;
+        CREATE FUNCTION slow() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
+            WHILE (SELECT last_value FROM gate) = 0 LOOP PERFORM pg_sleep(0.02); END LOOP;
+        END $$;
+        CREATE EVENT TRIGGER slow ON ddl_command_end WHEN TAG IN ('CREATE INDEX')
+            EXECUTE FUNCTION slow()
+    """
+    with (
+        pytest.importorskip("psycopg").connect(url, autocommit=True) as admin,
+        stored.connect(timeout=1) as store,
+        ThreadPoolExecutor() as pool,
+    ):
+        admin.execute(slow)
+        upgrading = pool.submit(store.migrate)
+        try:
+            while not (upgrading.done() or "building the indexes of position" in caplog.text):
+                time.sleep(0.02)
+            assert stored.check_whole(read_only=True) == 1
+        finally:
+            admin.execute("SELECT setval('gate', 1)")
+        upgrading.result()
+        assert store.summary().format == 2
+
+
+def test_libsql_waits_for_a_build_that_outlasts_the_timeout(old):
+    with Turso() as turso, Front(turso) as front:
+        stored, answer, builds = Stored(old, front.url), front.answer, []
+        old("store.close()")
+
+        def slowly(body):
+            if b"CREATE INDEX" in body:
+                builds.append(body)
+                time.sleep(1.5)
+            return answer(body)
+
+        front.answer = slowly
+        with stored.connect(timeout=1) as store:
+            store.migrate()
+            assert (store.summary().format, len(builds)) == (2, 1)
