@@ -141,9 +141,10 @@ class _Use:
         ):
             return parts
 
-        def own(it: Any, **_: Any) -> Any:
-            name = self._name(it)
-            return self._table.c[name] if name else it if isinstance(it, sa.BindParameter) else None
+        def own(element: Any, **kw: Any) -> Any:
+            if name := self._name(element):
+                return self._table.c[name]
+            return element if isinstance(element, sa.BindParameter) else None
 
         for skipped in offset:  # to SQLite, a negative limit is none
             more = sa.cast(count, sa.BigInteger) + sa.func.abs(skipped)
