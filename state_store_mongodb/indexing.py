@@ -1,42 +1,46 @@
-"""Adding indexes to rows that are stored already."""
+"""Adding indexes to rows that are stored already, which may be too many for one transaction."""
 
 from __future__ import annotations
 
+from functools import partial
+
 from pymongo.client_session import ClientSession
-from pymongo.collection import Collection
 from pymongo.read_concern import ReadConcern
 
-from state_store_mongodb.documents import Document
+from state_store_mongodb.cluster import Cluster
+from state_store_mongodb.documents import ROWS, Document
+from state_store_mongodb.order import END
 from state_store_mongodb.places import PLACES, Declared, places_of
 
-#: The text to a request, which holds 16 MB.
-_MOST_BYTES = 2 * 2**20
+#: The most that one step rewrites.
+_MOST_ROWS, _MOST_BYTES = 2000, 4 * 2**20
 
 
-def place_rows(
-    rows: Collection[Document], where: Document, prefix: str, new: Declared, session: ClientSession
-) -> None:
-    """Give some rows their places in new indexes, over any that an earlier attempt left.
-
-    It is a transaction because a bare update may miss rows that are changing shards.
-    """
+def place_rows(cluster: Cluster, session: ClientSession, prefix: str, new: Declared) -> None:
+    """Give a table's rows their places in new indexes, over any that an earlier attempt left."""
+    rows = cluster.database[ROWS]
     names = ["_lower", "_upper", *(name for columns in new.values() for name in columns)]
-    places: dict[str, Document] = {}
+    fields: Document = {**dict.fromkeys(names, 1), "_size": {"$bsonSize": "$$ROOT"}}
 
-    def send() -> None:
-        ids, values = list(places), {"$literal": list(places.values())}
-        own = {"$arrayElemAt": [values, {"$indexOfArray": [ids, "$_id"]}]}
-        change = [{"$set": {PLACES: {"$mergeObjects": [f"${PLACES}", own]}}}]
-        rows.update_many({"_id": {"$in": ids}}, change, hint="_id_", session=session)
-        places.clear()
+    def step(after: str, limit: int) -> list[str]:
+        where = {"_id": {"$gt": after, "$lt": prefix + END}, "_deleted": None}
+        ids: list[str] = []
+        places, size = [], 0
+        # It is a transaction because a bare update may miss rows that are changing shards.
+        with session.start_transaction(ReadConcern("snapshot")):
+            found = rows.find(where, fields, sort=[("_id", 1)], limit=limit, session=session)
+            for row in found.hint("_id_").to_list():
+                ids.append(row["_id"])
+                places.append(own := places_of(prefix, new, row))
+                size += row["_size"] + sum(map(len, [*own, *own.values()]))
+                if size > _MOST_BYTES:
+                    break
+            place = {"$arrayElemAt": [{"$literal": places}, {"$indexOfArray": [ids, "$_id"]}]}
+            change = [{"$set": {PLACES: {"$mergeObjects": [f"${PLACES}", place]}}}]
+            rows.update_many({"_id": {"$in": ids}}, change, hint="_id_", session=session)
+        return ids
 
-    with session.start_transaction(ReadConcern("snapshot")):
-        size = 0
-        for row in rows.find(where | {"_deleted": None}, names, hint="_id_", session=session):
-            places[row["_id"]] = own = places_of(prefix, new, row)
-            size += sum(map(len, [row["_id"], *own, *own.values()]))
-            if size > _MOST_BYTES:
-                send()
-                size = 0
-        if places:
-            send()
+    # Steps grow, so that large rows are not read again and again for the few that fit in one.
+    after, limit = prefix, 100
+    while done := cluster.retrying(partial(step, after, limit)):
+        after, limit = done[-1], min(2 * len(done), _MOST_ROWS)

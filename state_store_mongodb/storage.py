@@ -211,20 +211,17 @@ class MongoStorage(Storage):
             self._committed = session.operation_time, dict(session.cluster_time)
 
     def _index(self, table: Table, revision: int | None) -> None:
-        """Place a table's rows in its new indexes. They may be too many for one transaction.
+        """Place a table's rows in its new indexes, ahead of the commit that declares them.
 
         No read uses those places before the commit, whose revision is stale if rows came meanwhile.
         """
-        retrying, rows = self._cluster.retrying, self._cluster.database[ROWS]
-        if not (
-            head := retrying(partial(self._ledger.find_one, self._head | {"revision": revision}))
-        ):
+        current = self._head | {"revision": revision}
+        if not (head := self._cluster.retrying(partial(self._ledger.find_one, current))):
             return
         layout = TableLayout(head, table)
-        new = {name: it for name, it in declared_in(table).items() if name not in layout.declared}
-        for step in self._steps(ROWS, layout.prefix) if new else ():
+        if new := {n: it for n, it in declared_in(table).items() if n not in layout.declared}:
             # In the lock's session, so that the next writer ends the step if this one is killed.
-            retrying(partial(place_rows, rows, step, layout.prefix, new, self._write_lock.session))
+            place_rows(self._cluster, self._write_lock.session, layout.prefix, new)
 
     def _clear_dropped(self) -> None:
         """Delete what a dropped store left. Its head goes last, so this resumes after a crash."""

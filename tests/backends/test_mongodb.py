@@ -43,7 +43,6 @@ from state_store import (
     declare,
 )
 from state_store_conformance import Backend, ConformanceSuite
-from state_store_mongodb import storage
 from state_store_mongodb.cluster import Cluster as Connected
 from state_store_mongodb.documents import LEDGER, ROWS
 from tests.support import network_faults, sample_store
@@ -337,7 +336,6 @@ def _stop_in_the_second_step(pipe: Connection, url: str, namespace: str) -> None
         commit(session)
 
     ClientSession.commit_transaction = wait
-    storage._STEP = 1500
     connect(url, [Score], namespace=namespace).migrate()
 
 
@@ -360,6 +358,28 @@ def test_an_index_whose_building_was_killed_is_built_again_over_what_changed_mea
             assert "index (points)" in new.explain(Score, order_by="-points")
             for at in 1, 64, 100, 110, 127, None:
                 assert top_scores(new, at) == best_at(at or 128)
+
+
+def test_large_rows_are_indexed_a_few_to_a_transaction(
+    cluster: Cluster, namespace: str, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    fields = {"id": int, "rank": int, "data": bytes}
+    plain: Any = declare("big", id=["id"], fields=fields)
+    ranked: Any = declare("big", id=["id"], fields=fields, indexes=["rank"])
+    with connect(cluster.url(), [plain], namespace=namespace) as old:
+        old.migrate()
+        old.apply_blocks((Block(n), [plain(id=n, rank=-n, data=bytes(2**20))]) for n in range(10))
+    counted, update = [], Collection.update_many
+
+    def counting(*args: Any, **keywords: Any) -> None:
+        counted.append(update(*args, **keywords).modified_count)
+
+    monkeypatch.setattr(Collection, "update_many", counting)
+    with connect(cluster.url(), [ranked], namespace=namespace) as new:
+        new.migrate()
+        assert [row.id for row in new.find(ranked, order_by="rank").rows] == list(range(10))[::-1]
+        new.drop()
+    assert max(counted) == 4
 
 
 _RELEASED_STORE = """
