@@ -137,6 +137,13 @@ class QueryTier:
             select = sa.select(*(rows.c[name] for name in codec.fields))
             if where is not None:
                 select = select.where(bound(where))
+            if ordering and limit is not None:
+                # New SQLite would rather sort every row than each run of ties. A test that every
+                # row passes tips it towards the index.
+                first = getattr(ordering[0], "element", ordering[0])
+                for name, field in codec.fields.items():
+                    if first is current.c[name] and not field.optional:
+                        select = select.where(rows.c[name].is_not(None))
             last = (rows.c[name] for name in ties.get(codec.kind, codec.table.id))
             select = select.order_by(*map(bound, ordering), *last)
             if select.get_final_froms() != [rows]:
