@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from state_store.bookkeeping import journal
 from state_store.bookkeeping.reader import Reader
 from state_store.reads.past_pages import Read
-from state_store.storage import Rows, Seek, Table
+from state_store.storage import Rows, Scan, Seek, Table
 from state_store.storage.versions import holding
 
 #: A height is early if no more writes than this came up to it.
@@ -23,7 +23,7 @@ _late_from: WeakKeyDictionary[Reader, dict[str, int]] = WeakKeyDictionary()
 
 
 def rows_at(read: Read, reader: Reader, table: Table, height: int) -> Rows | None:
-    """An entity's rows at a height, or None if that height is not early."""
+    """A table's rows at a height, or None if that height is not early."""
     late_from = _late_from.setdefault(reader, {})
     if height >= late_from.get(table.name, height + 1):
         return None
@@ -33,11 +33,13 @@ def rows_at(read: Read, reader: Reader, table: Table, height: int) -> Rows | Non
     late = next((at for (at, _), total in totals if total > _FEW_WRITES), None)
     if late is None:
         head, (parts,) = read(scan)
-    # Pruning takes the journal's first entries away, and a large row must not come with thousands.
+    # After a prune the journal lacks some keys. Large rows would not fit in memory all at once.
     if table.name in head.floors or table.name in head.large_rows:
         late = 0
     if late is not None:
         late_from[table.name] = late
         return None
+    if not table.versioned:
+        return read(Scan(table, _FEW_WRITES, last=height))[1][0]
     keys = sorted(journal.summarise(table, parts).keys)
     return holding(table, read(Seek(table, keys, height))[1][0], height)

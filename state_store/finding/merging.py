@@ -34,13 +34,13 @@ def first_rows(
     `count` or `most` rows at once.
     """
     best, revision, at_once = known, None, False
-    groups = _begin(source, stretches, order, after)
+    groups = _begin(source, stretches, order, after, 0)
     while groups:
         if at_once or len(best) == count:
             groups = [list(chain.from_iterable(groups))]
         asked = groups.pop(0)
         walks = [walk for walk, _ in asked]
-        share = max(_FEWEST, (_GROWTH if at_once else _SURPLUS) * count // len(walks))
+        share = max(_FEWEST, _SURPLUS * count // len(walks))
         limits = [min(_GROWTH * given, max(count, most)) or min(share, count) for _, given in asked]
         bound = order.position(best[-1]) if len(best) == count else None
         bounded = (
@@ -50,7 +50,7 @@ def first_rows(
         # A commit moves versions between walks, so walks of two revisions may have missed one.
         # From then on each request has every walk, which gets further however busy the store is.
         if pages is None or revision not in (None, source.revision):
-            groups, revision, at_once = _begin(source, stretches, order, after), None, True
+            groups, revision, at_once = _begin(source, stretches, order, after, share), None, True
             continue
         revision = source.revision
         found = [
@@ -63,9 +63,12 @@ def first_rows(
             for walk, page, limit in zip(walks, pages, limits, strict=True)
             if len(page) == limit and (len(best) < count or order.precedes(page[-1], best[-1]))
         ]
-        if unfinished and not groups:  # all is known up to the walk that is furthest behind
+        if unfinished and not groups:
+            # No row can be missing before the earliest place at which a walk was cut short.
             after = order.position(order.sorted([page[-1] for _, page in unfinished])[0])
-        if more := [
+        if unfinished and at_once:
+            groups, revision = _begin(source, stretches, order, after, max(limits)), None
+        elif more := [
             (Walk(part, walk.anchor), len(page))
             for walk, page in unfinished
             for part in walk.stretch.beyond(order, order.position(page[-1]))
@@ -75,9 +78,9 @@ def first_rows(
 
 
 def _begin(
-    source: Source, stretches: list[Stretch], order: Order, after: Position | None
+    source: Source, stretches: list[Stretch], order: Order, after: Position | None, given: int
 ) -> list[list[tuple[Walk, int]]]:
-    """The groups of walks from a position on. Each comes with the rows that it last gave: none."""
+    """The groups of walks from a position on. Each is paired with the size of its last page."""
     if after:
         stretches = [part for it in stretches for part in it.beyond(order, after)]
-    return [[(walk, 0) for walk in group] for group in source.walks(stretches) if group]
+    return [[(walk, given) for walk in group] for group in source.walks(stretches) if group]

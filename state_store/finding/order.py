@@ -29,6 +29,11 @@ def up_to_identity(table: Table, columns: Sequence[str]) -> tuple[str, ...]:
     return tuple(columns[: max(map(columns.index, identity(table))) + 1])
 
 
+def stored_column(column: str) -> str:
+    """The column by which an index has a column's order. Blocks are in the order of their times."""
+    return "_lower" if column == TIME else column
+
+
 def is_optional(codec: Codec, column: str) -> bool:
     return column in codec.fields and codec.fields[column].optional
 
@@ -122,15 +127,15 @@ def names_in(order_by: object) -> tuple[str, ...]:
 def parse(codec: Codec, names: tuple[str, ...], fixed: frozenset[str]) -> Order:
     """The order that a user's names ask for. `fixed` are the id columns that have one value."""
     table, descending = codec.table, dict[str, bool]()
-    for name in names:
+    for n, name in enumerate(names, 1):
         subject = subjects_of(codec).get(field := name.removeprefix("-"))
         if subject is None:
             raise no_field(codec, field)
         if not subject.type.ordered:
             raise InvalidValueError(f"{subject.label} is {subject.type.name}, which has no order")
         column = subject.column
-        # Blocks are stored in the order of their times, and so are the samples of one id.
-        if (column == TIME and name == names[-1]) or (
+        # Ties of a last name go by height anyway. The samples of one id lie in order of time.
+        if (column == TIME and n == len(names) and TIME not in descending) or (
             column == "time_at" and codec.kind == "series" and {*table.id} <= {*descending, *fixed}
         ):
             column = "_lower"

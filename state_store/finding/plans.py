@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import product
+from math import prod
 from typing import Any, TypeAlias
 
 from msgspec import Struct
 
-from state_store.finding.order import Order, up_to_identity
+from state_store.finding.order import Order, stored_column, up_to_identity
 from state_store.finding.stretches import Bound, Stretch
+from state_store.limits import MAX_FILTER_VALUES
 from state_store.schema.codec import Codec
 from state_store.storage import Index, Table
 from state_store.storage.conditions import ALWAYS, AnyOf, Comparison, Condition, all_of, terms
@@ -75,21 +77,17 @@ class Route(Struct, gc=False):
 
     @property
     def merit(self) -> tuple[int, ...]:
-        """How good it is, without a look at the data."""
+        """Ranks routes without a look at the data. Each value counts for more than the next."""
         equal, ranged = len(self.equal), bool(self.low or self.high)
         unique = equal == len(self.path.columns)
         return unique, not self.is_scan, equal > 0, self.ordered, equal, ranged, self.leads
 
-    def stretches(self, codec: Codec) -> list[Stretch]:
+    def stretches(self, codec: Codec) -> Iterator[Stretch]:
         index, columns, reverse = self.path.index, self.path.columns, self.reverse
         start, stop = (self.high, self.low) if reverse else (self.low, self.high)
-        return [
-            part
-            for equal in product(*self.equal)
-            for part in Stretch(
-                index, columns, reverse, equal, start, stop, self.rest
-            ).split_at_nulls(codec)
-        ]
+        for equal in product(*self.equal):
+            whole = Stretch(index, columns, reverse, equal, start, stop, self.rest)
+            yield from whole.split_at_nulls(codec)
 
 
 #: Routes that between them find every row.
@@ -121,12 +119,8 @@ def route(path: Path, condition: Condition, order: Order) -> Route:
     wanted = [it for it in zip(order.columns, order.descending, strict=True) if it[0] not in fixed]
     reverse = wanted[0][1] if wanted else False
     ordered = wanted == [(column, reverse) for column in free]
-    leads = ordered or (bool(free) and _stored(order.columns[0]) == free[0])
+    leads = ordered or (bool(free) and stored_column(order.columns[0]) == free[0])
     return Route(path, condition, equal, low, high, all_of(rest), ordered, leads, reverse)
-
-
-def _stored(column: str) -> str:
-    return "_lower" if column == "_time" else column
 
 
 def plans(paths: Sequence[Path], condition: Condition, order: Order) -> list[Plan]:
@@ -159,7 +153,8 @@ def _union(paths: Sequence[Path], branches: Sequence[Condition], order: Order) -
         if not routes:
             return []
         plan.append(max(routes, key=lambda it: it.merit))
-    return plan
+    # Each branch repeats the lists beside the "or", which may multiply them beyond all use.
+    return plan if sum(prod(map(len, it.equal)) for it in plan) <= MAX_FILTER_VALUES else []
 
 
 def _covers(better: Plan, plan: Plan) -> bool:
@@ -196,5 +191,5 @@ def wanted_indexes(condition: Condition, order: Sequence[str]) -> list[tuple[str
             each := [wanted_indexes(it, order) for it in either.parts]
         ):
             return list(dict.fromkeys(index for some in each for index in some))
-    columns = tuple(dict.fromkeys(map(_stored, [*equal, *(order or ranged[:1])])))
+    columns = tuple(dict.fromkeys(map(stored_column, [*equal, *(order or ranged[:1])])))
     return [columns] if columns else []

@@ -23,6 +23,12 @@ class Query(NamedTuple):
     condition: Condition
     order: Order
 
+    @property
+    def text(self) -> str:
+        """The same for queries that ask the same, whatever the order of their filters' items."""
+        order = self.order
+        return f"{self.codec.name}{order.columns}{order.descending}{_spelt(self.condition)}"
+
     def token(self, position: Position) -> str:
         """A position, behind a checksum of it and of this query."""
         packed = msgspec.msgpack.encode(position)
@@ -45,8 +51,7 @@ class Query(NamedTuple):
         )
 
     def _checksum(self, packed: bytes) -> bytes:
-        query = self.codec.name, self.order.columns, self.order.descending, _spelt(self.condition)
-        return blake2b(repr(query).encode() + packed, digest_size=_CHECK_BYTES).digest()
+        return blake2b(self.text.encode() + packed, digest_size=_CHECK_BYTES).digest()
 
     def _checked(self, position: Position) -> Position:
         """The checksum is no secret, so each value must prove to be a stored form."""

@@ -3,32 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
-
-from msgspec.structs import replace
+from typing import Any, TypeAlias
 
 from state_store.bookkeeping.block_records import load_block
 from state_store.bookkeeping.reader import Reader
 from state_store.errors import NoSuchBlockError
-from state_store.finding import plans, times
+from state_store.finding import plans, sampling, times
 from state_store.finding.filters import TIME
 from state_store.finding.merging import first_rows
-from state_store.finding.order import Position, order_of
-from state_store.finding.plans import Path, Plan, Route
+from state_store.finding.order import Position
+from state_store.finding.plans import Path, Plan
 from state_store.finding.query import Query, parse
+from state_store.finding.sorting import sorted_rows
 from state_store.finding.sources import Source, Stored
 from state_store.reads.listing import check_limit
 from state_store.reads.references import Pin, locate
 from state_store.results import Page
 from state_store.schema.codec import Codec
 from state_store.schema.declarations import Row
-from state_store.storage import PAGE, Rows
-from state_store.storage.conditions import ALWAYS, NEVER, all_of, matching
+from state_store.storage import PAGE, Rows, StoredRow
+from state_store.storage.conditions import ALWAYS, NEVER, all_of, any_of, matching
 
-#: How many rows of each rival plan are read to judge it.
-_SAMPLE = 64
-#: A guess at the rows of a plan that must read them all, and has more than its sample.
-_MANY = 5000
+#: Gives the block records at some heights.
+Blocks: TypeAlias = Callable[[list[int]], dict[int, StoredRow]]
+
 _ATTEMPTS = 10
 
 
@@ -44,13 +42,14 @@ def find(
     """`Store.find`. `at` may be a pin."""
     check_limit(limit)
     query = _query(reader, entity, where, order_by, at)
-    (codec, condition, order), position = query, query.position(after)
+    (codec, _, order), position = query, query.position(after)
 
     def answer(source: Stored) -> Page[Any]:
         plan = _best(reader, source, query)
-        wide = any(route.path.fields and not route.equal for route in plan)
-        if wide and (rows := source.early_rows()) is not None:
-            left = all_of([condition, order.beyond(position) if position else ALWAYS])
+        indexed = any(route.path.fields for route in plan) and TIME not in order.columns
+        if indexed and (rows := source.early_rows()) is not None:
+            left = any_of(route.condition for route in plan)
+            left = all_of([left, order.beyond(position) if position else ALWAYS])
             rows = order.sorted(matching(left, codec.table.positions, rows))
         else:
             rows = run(source, query, plan, position, limit + 1, _most(reader, codec), [])
@@ -103,14 +102,12 @@ def run(
         stretches = [it for route in plan for it in route.stretches(codec)]
         return first_rows(source, codec, stretches, order, after, count, most, known)
     for route in plan:
-        known = _sorted_rows(source, query, route, after, count, most, known)
+        known = sorted_rows(source, query, route, after, count, most, known)
     return known
 
 
-def page(
-    blocks: Callable[[list[int]], dict[int, Any]], query: Query, rows: Rows, limit: int
-) -> Page[Any]:
-    """A page of all but the last row, if there are more than `limit`."""
+def page(blocks: Blocks, query: Query, rows: Rows, limit: int) -> Page[Any]:
+    """A page of the first `limit` rows. If there are more, it has a token."""
     codec, lower = query.codec, query.codec.table.positions.get("_lower", 0)
     following = query.token(query.order.position(rows[limit - 1])) if len(rows) > limit else None
     found = list(map(codec.decode, rows := rows[:limit]))
@@ -144,55 +141,4 @@ def _best(reader: Reader, source: Source, query: Query) -> Plan:
     if (condition := times.as_heights(source, codec, condition)) == NEVER:
         return []
     rivals = plans.plans(paths(reader, codec), condition, order)
-    if len(rivals) == 1:
-        return rivals[0]
-    # Only the data can tell which of them reads the fewest rows.
-    size = min(_SAMPLE, _most(reader, codec))
-    scans = [
-        [replace(it, where=ALWAYS).scan(codec.table, size // len(some) + 1) for it in some[:size]]
-        for some in ([it for route in plan for it in route.stretches(codec)] for plan in rivals)
-    ]
-    pages = iter(reader.read(*(scan for some in scans for scan in some))[1])
-    costs: list[float] = []
-    for plan, some in zip(rivals, scans, strict=True):
-        sample = [next(pages) for _ in some]
-        rows = [row for found in sample for row in found]
-        if len(some) < size and all(len(it) < some[0].limit for it in sample):
-            costs.append(len(rows))
-        elif all(route.ordered for route in plan):
-            hits = len(matching(condition, codec.table.positions, rows))
-            costs.append(_SAMPLE * (len(rows) + 1) / (hits + 0.5))
-        else:
-            costs.append(_MANY)
-    return rivals[costs.index(min(costs))]
-
-
-def _sorted_rows(
-    source: Source,
-    query: Query,
-    route: Route,
-    after: Position | None,
-    count: int,
-    most: int,
-    best: Rows,
-) -> Rows:
-    """`run` for a route in another order than the query's.
-
-    It keeps only the best rows so far, and has the engine drop those that are no better.
-    """
-    codec, _, order = query
-    columns = route.path.columns
-    own = order_of(codec, columns, (route.reverse,) * len(columns))
-    position, size = None, min(count, most)
-    while True:
-        limits = [order.beyond(after)] if after else []
-        if len(best) == count:
-            limits.append(order.beyond(order.position(best[-1]), backwards=True))
-        narrowed = all_of([route.condition, times.as_heights(source, codec, all_of(limits))])
-        stretches = plans.route(route.path, narrowed, own).stretches(codec)
-        rows = first_rows(source, codec, stretches, own, position, size, most, [])
-        timed = times.with_times(source, codec, rows) if TIME in order.columns else rows
-        best = order.merged([best, order.sorted(timed)])[:count]
-        if len(rows) < size:
-            return best
-        position, size = own.position(rows[-1]), min(4 * size, most)
+    return sampling.cheapest(reader, codec, rivals, _most(reader, codec))

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
+from state_store.blocks import to_instant
+from state_store.bookkeeping.block_records import is_by
 from state_store.bookkeeping.head import Head
 from state_store.bookkeeping.reader import Reader
+from state_store.errors import NoSuchBlockError
 from state_store.finding import early
 from state_store.finding.stretches import Stretch
 from state_store.limits import MAX_HEIGHT
@@ -42,7 +45,7 @@ class Source(Protocol):
         """The walks that find these stretches' rows, in groups, with the most promising first."""
 
     def read(self, walks: Sequence[Walk], limits: Sequence[int]) -> list[Rows] | None:
-        """Each walk's first rows, from one snapshot. None if it takes other walks by now."""
+        """Each walk's first rows, from one snapshot. None if a commit has outdated `walks`."""
 
     def visible(self, rows: Rows) -> Rows: ...
 
@@ -63,14 +66,14 @@ class Stored:
         pin: Pin | None,
         *,
         checked: bool = False,
-        hidden: Container[StoredKey] = (),
+        hidden: Callable[[StoredKey], bool] | None = None,
     ) -> None:
         """With `checked`, a read is refused if the pin's height is not retained or covered."""
         self._reader, self._codec, self._table = reader, codec, codec.table
         self._pin, self._checked, self._hidden = pin, checked, hidden
         self.revision = 0
-        #: How many rows were read in vain because their keys are hidden.
-        self.passed_over = 0
+        #: The rows that were read in vain because their keys are hidden.
+        self.passed_over: Rows = []
         self._top = self._top_in(reader.head)
         self._planned: list[int] | None = None
 
@@ -82,7 +85,7 @@ class Stored:
     def walks(self, stretches: list[Stretch]) -> list[list[Walk]]:
         self._planned = closed = self._anchors()
         if closed is None or self._pin is None:
-            # A walk that looks for nulls among values may find none, so it waits for a bound.
+            # A walk for nulls may pass the whole index and find none. Coming last, it has a bound.
             groups = [[Walk(it) for it in stretches if bool(it.nulls) == n] for n in (False, True)]
             return [group for group in groups if group]
         height = self._pin.height
@@ -130,17 +133,17 @@ class Stored:
         ]
 
     def early_rows(self) -> Rows | None:
-        """All of an entity's rows, if the pin is in the past and so early that they are few."""
-        if self._pin is None or not self._table.versioned or self._top <= self._pin.height:
+        """All of the table's rows, if the pin is in the past and so early that they are few."""
+        if self._pin is None or self._top <= self._pin.height:
             return None
         return early.rows_at(self._read, self._reader, self._table, self._pin.height)
 
     def visible(self, rows: Rows) -> Rows:
-        if not self._hidden:
+        if self._hidden is None:
             return rows
-        key_of, hidden = self._table.key_of, self._hidden
-        kept = [row for row in rows if key_of(row) not in hidden]
-        self.passed_over += len(rows) - len(kept)
+        key_of, hidden, kept = self._table.key_of, self._hidden, Rows()
+        for row in rows:
+            (self.passed_over if hidden(key_of(row)) else kept).append(row)
         return kept
 
     def blocks(self, heights: list[int]) -> dict[int, StoredRow]:
@@ -149,7 +152,15 @@ class Stored:
     def first_height(self, time: datetime, *, inclusive: bool) -> int:
         if self._pin is None:
             self._read()  # this pins the tip, so that blocks which come later do not count
-        return place(self._reader, time, strictly=inclusive).between[0]
+        try:
+            return place(self._reader, time, strictly=inclusive).between[0]
+        except NoSuchBlockError:
+            # A block without a timestamp leaves no doubt if it is above the pin.
+            height = self._pin.height if self._pin else MAX_HEIGHT
+            (seconds, micros), newest = to_instant(time), Scan(BLOCKS, 1, last=height, reverse=True)
+            if all(is_by(it, (seconds, micros - inclusive)) for it in self._reader.rows(newest)):
+                return height + 1
+            raise
 
     def _read(self, *queries: Query) -> tuple[Head, list[Rows]]:
         head, pages = self._reader.read(*queries)

@@ -16,7 +16,7 @@ from state_store.storage.conditions import ALWAYS, Condition, all_of, is_null, t
 
 
 class Bound(NamedTuple):
-    """Values of the next columns. An inclusive bound has only one."""
+    """One end of a stretch, as values of the columns after `equal`. If inclusive, it has one."""
 
     values: tuple[Any, ...]
     inclusive: bool

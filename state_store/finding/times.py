@@ -35,8 +35,10 @@ def as_heights(source: Source, codec: Codec, condition: Condition) -> Condition:
         return negate(found) if it.negated else found
 
     def for_sample(it: Comparison) -> Condition:
-        if it.column != "time_at" or it.negated or it.operator == "in":
+        if it.column != "time_at" or it.negated:
             return it
+        if it.operator == "in":
+            return all_of([it, Comparison("_lower", "in", frozenset(map(bucket_end, it.value)))])
         return all_of([it, Comparison("_lower", f"{it.operator[:2]}e", bucket_end(it.value))])
 
     if codec.kind in ("event", "series"):

@@ -6,7 +6,7 @@ import threading
 from typing import Any
 
 from state_store.bookkeeping.reader import Reader
-from state_store.errors import InvalidValueError
+from state_store.errors import InvalidValueError, NoSuchBlockError
 from state_store.finding import plans, search, times
 from state_store.finding.order import Position, identity, order_of
 from state_store.finding.plans import Plan
@@ -21,10 +21,12 @@ from state_store.schema.declarations import BLOCK
 from state_store.storage import Rows, StoredKey, StoredRow
 from state_store.storage.conditions import NEVER, Comparison, all_of
 from state_store.writes.encoding import EncodedBlock
-from state_store.writes.stream import Stream
+from state_store.writes.stream import Base, Stream
 
 #: A search that passes over this many more hidden rows than it wants commits the finished blocks.
 _MOST_HIDDEN = 256
+#: One that passes over this many more notes where they end, for up to so many different queries.
+_FEW_HIDDEN, _QUERIES_NOTED = 8, 1000
 
 
 class Searches:
@@ -46,15 +48,7 @@ class Searches:
     def find(
         self, block: EncodedBlock, query: Query, after: Position | None, limit: int
     ) -> Page[Any]:
-        uncommitted, stored = self._sources(block, query.codec)
-
-        def blocks(heights: list[int]) -> dict[int, StoredRow]:
-            if uncommitted is None:
-                return stored.blocks(heights)
-            newer = uncommitted.blocks([it for it in heights if it > uncommitted.above])
-            return newer | stored.blocks([it for it in heights if it not in newer])
-
-        rows = self._rows(uncommitted, stored, query, after, limit + 1)
+        rows, blocks = self._rows(block, query, after, limit + 1)
         return search.page(blocks, query, rows, limit)
 
     def slice(self, block: EncodedBlock, codec: Codec, keys: Slice, limit: int) -> Rows:
@@ -63,25 +57,55 @@ class Searches:
         condition = all_of(Comparison(name, "in", frozenset([it])) for name, it in prefix)
         query = Query(codec, condition, order_of(codec, id, (keys.reverse,) * len(id)))
         after = keys.prefix + keys.after if keys.after else None
-        return self._rows(*self._sources(block, codec), query, after, limit)
+        return self._rows(block, query, after, limit)[0]
 
     def _rows(
-        self,
-        uncommitted: Uncommitted | None,
-        stored: Stored,
-        query: Query,
-        after: Position | None,
-        count: int,
-    ) -> Rows:
-        rows: Rows = []
-        most = self._stream.base.head.page_rows(query.codec.name)
+        self, block: EncodedBlock, query: Query, after: Position | None, count: int
+    ) -> tuple[Rows, search.Blocks]:
+        """The first rows past a position, and a way to read their blocks."""
+        reader, stream, codec = self._reader, self._stream, query.codec
+        written_here = not stream.backfill or codec.name in stream.backfill
+        if not (codec.declaration.in_blocks and written_here):
+            pin = Pin(reader, stream.base.head, block.block.number, block.block.number)
+            stored = Stored(
+                reader, codec, pin if codec.declaration.in_blocks else None, checked=True
+            )
+            return self._run(stored, query, after, count, []), stored.blocks
+        while True:
+            base, uncommitted = self._uncommitted(block, codec)
+            try:
+                return self._merged(base, uncommitted, query, after, count)
+            except NoSuchBlockError:  # after a commit, pruning may take the old base away
+                if stream.base.height == base.height:
+                    raise
+
+    def _merged(
+        self, base: Base, uncommitted: Uncommitted, query: Query, after: Position | None, count: int
+    ) -> tuple[Rows, search.Blocks]:
         # The uncommitted rows go first: they cost no request, and bound the walks in the store.
-        sources: list[Source] = [uncommitted, stored] if uncommitted else [stored]
-        for source in sources:
-            rows = search.run(source, query, self._plan(source, query), after, count, most, rows)
-        if stored.passed_over > count + _MOST_HIDDEN:
+        with uncommitted.lock:
+            rows, hidden = self._run(uncommitted, query, after, count, []), uncommitted.hiding()
+            known = uncommitted.hidden_up_to
+            start = after or (known.get(query.text) if known else None)
+        pin = Pin(self._reader, base.head, base.height, base.height)
+        stored = Stored(self._reader, query.codec, pin, hidden=hidden)
+        rows = self._run(stored, query, start, count, rows)
+        if len(stored.passed_over) > count + _MOST_HIDDEN:
             self._stream.flush()
-        return rows
+        if len(stored.passed_over) > count + _FEW_HIDDEN and not after:
+            _note_hidden(uncommitted, query, stored.passed_over, rows, count)
+
+        def blocks(heights: list[int]) -> dict[int, StoredRow]:
+            newer = uncommitted.blocks([it for it in heights if it > base.height])
+            return newer | stored.blocks([it for it in heights if it not in newer])
+
+        return rows, blocks
+
+    def _run(
+        self, source: Source, query: Query, after: Position | None, count: int, known: Rows
+    ) -> Rows:
+        most = self._stream.base.head.page_rows(query.codec.name)
+        return search.run(source, query, self._plan(source, query), after, count, most, known)
 
     def _plan(self, source: Source, query: Query) -> Plan:
         codec, condition, order = query
@@ -94,27 +118,36 @@ class Searches:
         built = search.paths(self._reader, codec)
         return plan if built is declared else plans.plans(built, condition, order)[0]
 
-    def _sources(self, block: EncodedBlock, codec: Codec) -> tuple[Uncommitted | None, Stored]:
-        reader, (head, height), backfill = self._reader, self._stream.base, self._stream.backfill
-        if not codec.declaration.in_blocks:
-            return None, Stored(reader, codec, None)
-        if backfill and codec.name not in backfill:
-            pin = Pin(reader, head, block.block.number, block.block.number)
-            return None, Stored(reader, codec, pin, checked=True)
+    def _uncommitted(self, block: EncodedBlock, codec: Codec) -> tuple[Base, Uncommitted]:
         with self._lock:
-            uncommitted = self.tables.get(codec)
-            if uncommitted is None or uncommitted.above != height:
-                (head, height), waiting = self._stream.waiting()
-                uncommitted = self.tables[codec] = Uncommitted(codec.table, height)
+            base, uncommitted = self._stream.base, self.tables.get(codec)
+            if uncommitted is None or uncommitted.above != base.height:
+                base, waiting = self._stream.waiting()
+                uncommitted = self.tables[codec] = Uncommitted(codec.table, base.height)
                 for it in (*waiting, block):
                     for row in list(it.tables.get(codec, {}).values()):
                         uncommitted.add(it.block, row)
-        pin = Pin(reader, head, height, height)
-        return uncommitted, Stored(reader, codec, pin, hidden=uncommitted.written)
+        return base, uncommitted
 
     def forget(self) -> None:
         with self._lock:
             self.tables.clear()
+
+
+def _note_hidden(
+    uncommitted: Uncommitted, query: Query, hidden: Rows, found: Rows, count: int
+) -> None:
+    """Let the next such search skip the hidden rows that lead the stored ones.
+
+    Otherwise a handler that takes the first row away, again and again, would pass over them all.
+    """
+    lower, order = query.codec.table.lower, query.order
+    ends = [row for row in found if row[lower] <= uncommitted.above] + found[count - 1 :]
+    if leading := [row for row in hidden if not ends or order.precedes(row, ends[0])]:
+        with uncommitted.lock:
+            if len(uncommitted.hidden_up_to) >= _QUERIES_NOTED:
+                uncommitted.hidden_up_to.clear()
+            uncommitted.hidden_up_to[query.text] = order.position(order.sorted(leading)[-1])
 
 
 def _refusal(query: Query) -> InvalidValueError:

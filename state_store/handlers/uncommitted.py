@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 
 from sortedcontainers import SortedDict
@@ -12,7 +12,7 @@ from sortedcontainers import SortedDict
 from state_store.blocks import Block
 from state_store.bookkeeping.block_records import store_block
 from state_store.fields.types import DATETIME
-from state_store.finding.order import identity
+from state_store.finding.order import Position, identity
 from state_store.finding.sources import Walk
 from state_store.finding.stretches import Stretch
 from state_store.finding.times import time_of
@@ -30,22 +30,26 @@ class Uncommitted:
     def __init__(self, table: Table, above: int) -> None:
         #: The height up to which the store has the table's rows.
         self.above = above
-        #: An entity's newest write of each key, deletes too. They hide the stored rows.
-        self.written: dict[StoredKey, StoredRow] = {}
+        #: For some queries, the position up to which all their stored rows are hidden.
+        self.hidden_up_to: dict[str, Position] = {}
+        #: Hold it for a whole search. The tasks of an async handler may write meanwhile.
+        self.lock = threading.RLock()
+        #: An entity's newest write of each key, deletes too, and the order of the keys' first ones.
+        self._written: dict[StoredKey, StoredRow] = {}
+        self._arrivals: dict[StoredKey, int] = {}
         self._table = table
         self._events: Rows = []
         self._records: dict[int, StoredRow] = {}
         self._heights: list[int] = []
         self._orders: dict[Index | None, tuple[list[int], SortedDict]] = {}
-        #: The tasks of an async handler may search on other threads while one writes.
-        self._lock = threading.Lock()
 
     def add(self, block: Block, row: StoredRow) -> None:
         table, old = self._table, None
-        with self._lock:
+        with self.lock:
             if table.versioned:
-                old = self.written.get(key := table.key_of(row))
-                self.written[key] = row
+                old = self._written.get(key := table.key_of(row))
+                self._written[key] = row
+                self._arrivals.setdefault(key, len(self._arrivals))
             else:
                 self._events.append(row)
                 if block.number not in self._records:
@@ -57,16 +61,20 @@ class Uncommitted:
                 if not is_delete(table, row):
                     rows[_place(columns, row)] = row
 
+    def hiding(self) -> Callable[[StoredKey], bool] | None:
+        """A test of whether a key has been written by now, which later writes do not change."""
+        arrivals, count = self._arrivals, len(self._arrivals)
+        return (lambda key: arrivals.get(key, count) < count) if count else None
+
     def walks(self, stretches: list[Stretch]) -> list[list[Walk]]:
         return [list(map(Walk, stretches))] if stretches else []
 
     def read(self, walks: Sequence[Walk], limits: Sequence[int]) -> list[Rows]:
         pages = []
-        with self._lock:
-            for (stretch, _), limit in zip(walks, limits, strict=True):
-                scan, rows = stretch.scan(self._table, limit), self._sorted(stretch.index)
-                keys = rows.irange(*places(scan), (True, False), scan.reverse)
-                pages.append(first_matching(scan, map(rows.__getitem__, keys)))
+        for (stretch, _), limit in zip(walks, limits, strict=True):
+            scan, rows = stretch.scan(self._table, limit), self._sorted(stretch.index)
+            keys = rows.irange(*places(scan), (True, False), scan.reverse)
+            pages.append(first_matching(scan, map(rows.__getitem__, keys)))
         return pages
 
     def visible(self, rows: Rows) -> Rows:
@@ -85,7 +93,7 @@ class Uncommitted:
             table = self._table
             columns = [table.positions[it] for it in (index.columns if index else identity(table))]
             rows = [
-                it for it in (*self.written.values(), *self._events) if not is_delete(table, it)
+                it for it in (*self._written.values(), *self._events) if not is_delete(table, it)
             ]
             self._orders[index] = columns, SortedDict({_place(columns, it): it for it in rows})
         return self._orders[index][1]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from datetime import date, datetime
+from collections.abc import Iterable
+from datetime import UTC, date, datetime
 from typing import Any
 
 from state_store.blocks import Block, to_height, to_instant
@@ -20,6 +20,7 @@ from state_store.errors import (
 )
 from state_store.fields.encodings import encode_as
 from state_store.hashes import hash_key, same_hash, spellings, store_hash, to_hash
+from state_store.limits import MAX_HEIGHT
 from state_store.reads.times import AtHeight, Placed, newest_by, place, records_from
 from state_store.schema.codec import Codec
 from state_store.storage import Lookup, Query, Rows, Scan
@@ -117,38 +118,37 @@ def locate(reader: Reader, at: object, query: AtHeight | None = None) -> tuple[H
     return head, Pin(reader, head, height, height), rows
 
 
-def locate_each(reader: Reader, references: Sequence[Any]) -> tuple[list[int], list[Pin]]:
+def locate_each(reader: Reader, references: Iterable[Any]) -> tuple[list[int], list[Pin]]:
     """The height of each reference, and the pins that a read at them all must check."""
-    heights = [it for it in references if type(it) is int]
-    others = [it for it in references if type(it) is not int]
-    for at in others:
-        check_reference(at)
-    others = list(dict.fromkeys(map(_hashable, others)))
+    plain = [it if type(it) is int and 0 <= it <= MAX_HEIGHT else _plain(it) for it in references]
+    heights = [it for it in plain if type(it) is int]
+    others: list[Any] = list(dict.fromkeys(it for it in plain if type(it) is not int))
     # One request finds nearly all hashes and times. `locate` explains any that it leaves open.
-    guesses = [Scan(BLOCKS, 2, first=_guess(at)) for at in others]
-    head, found = reader.read(*guesses) if guesses else (reader.fresh(), [])
-    pins = {
-        at: _confirmed(reader, head, at, records) or locate(reader, at)[1]
-        for at, records in zip(others, found, strict=True)
-    }
+    guesses = [
+        _indexed(at) if isinstance(at, str) else newest_by(to_instant(at)[0]) for at in others
+    ]
+    head, found = reader.read(*(Scan(BLOCKS, 2, first=guess) for guess in guesses))
+    pins = [Pin(reader, head, it, it) for it in ((min(heights), max(heights)) if heights else ())]
+    if pins:
+        check_processed(head, pins[-1].height)
+    located, late = {}, []
+    for at, records in zip(others, found, strict=True):
+        if pin := _confirmed(reader, head, at, records):
+            pins.append(pin)
+        else:
+            late.append(pin := locate(reader, at)[1])
+        located[at] = pin.height
     # The heights that a table can answer for have no gap, so the two ends stand for them all.
-    ends = [to_height(end(heights), _REFERENCE) for end in (min, max) if heights]
-    for end in ends:
-        check_processed(head, end)
-    return (
-        [at if type(at) is int else pins[_hashable(at)].height for at in references],
-        [*pins.values(), *(Pin(reader, head, end, end) for end in ends)],
-    )
+    pins.sort(key=lambda pin: (pin.height, pin.through))
+    return [at if type(at) is int else located[at] for at in plain], pins[:1] + pins[-1:] + late
 
 
-def _hashable(at: Any) -> Any:
-    return bytes(at) if isinstance(at, bytearray) else at
-
-
-def _guess(at: Any) -> int | Scan:
+def _plain(at: Any) -> Any:
+    """A reference as an int, a hash's text or a time in UTC, so that equal ones mean the same."""
+    check_reference(at)
     if isinstance(at, datetime):
-        return newest_by(to_instant(at)[0])
-    return _indexed(to_hash(at)) if isinstance(at, str | bytes) else to_height(at)
+        return encode_as("a block's time", lambda time: time.astimezone(UTC), at)
+    return to_hash(at) if isinstance(at, str | bytes | bytearray) else to_height(at)
 
 
 def _confirmed(reader: Reader, head: Head, at: Any, records: Rows) -> Pin | None:
@@ -157,7 +157,7 @@ def _confirmed(reader: Reader, head: Head, at: Any, records: Rows) -> Pin | None
         (before, after), limit = records, to_instant(at)
         if is_by(before, limit) and after[TIMESTAMP] is not None and not is_by(after, limit):
             return pin_before(reader, Placed(head, at, before, after, []))
-    if isinstance(at, str | bytes) and records and load_block(records[0]).hash == to_hash(at):
+    if isinstance(at, str) and records and load_block(records[0]).hash == at:
         return Pin(reader, head, records[0][NUMBER], records[0][NUMBER])
     return None
 

@@ -162,8 +162,8 @@ class Scan(Struct):
     values, a backend may go on to the last row that has the first of them. Neither holds a null,
     and a scan may put nulls at either end.
 
-    `where` saves sending rows that the caller would drop. A backend must apply its tests for null,
-    and may pass over any other.
+    `where` saves sending rows that the caller would drop. A backend must apply its tests for null
+    and those of `_lower` and `_upper`, and may pass over any other.
 
     A scan that stands in for a value means the first column of its first row. If it finds no row,
     the query that holds it finds none either.
