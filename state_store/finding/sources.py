@@ -136,7 +136,7 @@ class Stored:
         """All of the table's rows, if the pin is in the past and so early that they are few."""
         if self._pin is None or self._top <= self._pin.height:
             return None
-        return early.rows_at(self._read, self._reader, self._table, self._pin.height)
+        return early.rows_at(self._read, self._reader, self._table, self._pin.height, self._top)
 
     def visible(self, rows: Rows) -> Rows:
         if self._hidden is None:

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pytest
 
-from state_store import Block, Entity, Event, Indexed, Key, Series, connect, connect_async
+from state_store import Block, Delete, Entity, Event, Indexed, Key, Series, connect, connect_async
 
 
 class Holding(Entity, indexes=[("token", "amount")]):
@@ -20,7 +20,7 @@ class Holding(Entity, indexes=[("token", "amount")]):
 
 class Trade(Event):
     id: Key[int]
-    amount: int
+    amount: Indexed[int]
 
 
 class Quote(Series):
@@ -146,10 +146,20 @@ def test_a_deeply_nested_filter_has_a_short_token(store):
 
 
 def test_an_early_block_is_found_without_a_walk_past_later_keys(store, watched):
-    store.apply_blocks((Block(n), holdings(range(10 * n, 10 * n + 10))) for n in range(300))
+    def update(n):
+        ids = range(10 * n, 10 * n + 10)
+        trades = [Trade(id=id, amount=id) for id in ids]
+        return Block(n, timestamp=n), [*holdings(ids), *trades, Delete(Holding, ("x", 10 * n - 1))]
+
+    store.apply_blocks(map(update, range(1100)))
     watched.reset()
-    assert store.find(Holding, X, order_by="-amount", at=1).rows == holdings(range(19, -1, -1))
-    assert not any(getattr(query, "index", None) for query in watched.queries[-3:])
+    first = store.find(Holding, X, order_by="-amount", limit=5, at=1)
+    rest = store.find(Holding, X, order_by="-amount", after=first.next, at=1)
+    assert first.rows + rest.rows == holdings(n for n in range(19, -1, -1) if n != 9)
+    where = {"_time__gt": datetime.fromtimestamp(0, UTC)}
+    trades = store.find(Trade, where, order_by="-amount", at=1).rows
+    assert [row.id for _, row in trades] == [*range(19, 9, -1)]
+    assert not any(scan.index.fields for scan in watched.queries if getattr(scan, "where", None))
 
 
 def test_a_late_page_starts_at_its_value_of_an_optional_field(store, watched):
