@@ -180,7 +180,7 @@ def top_100(engine: Engine, store: Store, shape: str, versions: int) -> None:
         assert [row.holder for row in ours(at)] == ["0x" + row[0].hex() for row in plain(at)]
     now, listed = map(median, costs([ours, lambda _: store.list_current(Balance)], [None] * 200))
     slow = median(costs([plain], [None] * 3)[0])
-    heights = [0, 1, 10, 100, tip - 1, *(chance.randrange(tip) for _ in range(26))]
+    heights = [0, 1, 10, 100, tip - 1, *(chance.randrange(tip) for _ in range(16))]
     for _ in range(50):  # statements are prepared at their first use; these are other heights
         ours(chance.randrange(tip))
     past, slow_past = costs([ours, plain], heights)
