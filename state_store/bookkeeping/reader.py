@@ -20,7 +20,8 @@ from state_store.lifetime import Lifetime
 from state_store.options import Options
 from state_store.schema.catalog import Catalog
 from state_store.schema.codec import Codec
-from state_store.schema.declarations import Kind, Row
+from state_store.schema.declarations import Row
+from state_store.schema.stored import Kind
 from state_store.storage import EVERYTHING, PAGE, Query, Rows, Scan, Storage, StoredRow, pages
 from state_store.storage.layout import CATALOG
 from state_store.storage.retry import Backoff

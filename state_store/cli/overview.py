@@ -8,7 +8,7 @@ from state_store.cli.output import counted
 from state_store.fields.text import exact_json
 from state_store.results import Coverage, TableSummary
 from state_store.schema.codec import codec_of
-from state_store.schema.declarations import Declaration
+from state_store.schema.stored import Declaration
 
 _CELLS = 60
 _NAMED_GAPS = 5

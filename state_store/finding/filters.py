@@ -18,7 +18,7 @@ from state_store.limits import (
     MAX_VALUE_BYTES,
 )
 from state_store.schema.codec import Codec
-from state_store.schema.declarations import BLOCK
+from state_store.schema.stored import BLOCK
 from state_store.schema.tables import column_of
 from state_store.storage.conditions import (
     ALWAYS,

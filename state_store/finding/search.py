@@ -9,11 +9,11 @@ from state_store.bookkeeping.block_records import load_block
 from state_store.bookkeeping.reader import Reader
 from state_store.errors import NoSuchBlockError
 from state_store.finding import plans, sampling, times
+from state_store.finding.criteria import Criteria, parse
 from state_store.finding.filters import TIME
 from state_store.finding.merging import first_rows
 from state_store.finding.order import Position
 from state_store.finding.plans import Path, Plan
-from state_store.finding.query import Query, parse
 from state_store.finding.sorting import sorted_rows
 from state_store.finding.sources import Source, Stored
 from state_store.reads.listing import check_limit
@@ -41,19 +41,19 @@ def find(
 ) -> Page[Any]:
     """`Store.find`. `at` may be a pin."""
     check_limit(limit)
-    query = _query(reader, entity, where, order_by, at)
-    (codec, _, order), position = query, query.position(after)
+    criteria = _criteria(reader, entity, where, order_by, at)
+    (codec, _, order), position = criteria, criteria.position(after)
 
     def answer(source: Stored) -> Page[Any]:
-        plan = _best(reader, source, query)
+        plan = _best(reader, source, criteria)
         indexed = any(route.path.fields for route in plan) and TIME not in order.columns
         if indexed and (rows := source.early_rows()) is not None:
             left = any_of(route.condition for route in plan)
             left = all_of([left, order.beyond(position) if position else ALWAYS])
             rows = order.sorted(matching(left, codec.table.positions, rows))
         else:
-            rows = run(source, query, plan, position, limit + 1, _most(reader, codec), [])
-        return page(source.blocks, query, rows, limit)
+            rows = run(source, criteria, plan, position, limit + 1, _most(reader, codec), [])
+        return page(source.blocks, criteria, rows, limit)
 
     for _ in range(_ATTEMPTS if at is None else 0):
         try:
@@ -74,10 +74,10 @@ def nothing(
 
 
 def explain(reader: Reader, entity: type[Row], where: object, order_by: object, at: object) -> str:
-    query = _query(reader, entity, where, order_by, at)
-    source = _source(reader, query.codec, at)
-    if plan := _best(reader, source, query):
-        return plans.describe(query.codec.name, plan)
+    criteria = _criteria(reader, entity, where, order_by, at)
+    source = _source(reader, criteria.codec, at)
+    if plan := _best(reader, source, criteria):
+        return plans.describe(criteria.codec.name, plan)
     return "nothing is read, as no row can match"
 
 
@@ -89,7 +89,7 @@ def paths(reader: Reader, codec: Codec) -> list[Path]:
 
 def run(
     source: Source,
-    query: Query,
+    criteria: Criteria,
     plan: Plan,
     after: Position | None,
     count: int,
@@ -97,19 +97,21 @@ def run(
     known: Rows,
 ) -> Rows:
     """The first `count` rows past a position, among those that a plan finds and `known` ones."""
-    codec, _, order = query
+    codec, _, order = criteria
     if all(route.ordered for route in plan):
         stretches = [it for route in plan for it in route.stretches(codec)]
         return first_rows(source, codec, stretches, order, after, count, most, known)
     for route in plan:
-        known = sorted_rows(source, query, route, after, count, most, known)
+        known = sorted_rows(source, criteria, route, after, count, most, known)
     return known
 
 
-def page(blocks: Blocks, query: Query, rows: Rows, limit: int) -> Page[Any]:
+def page(blocks: Blocks, criteria: Criteria, rows: Rows, limit: int) -> Page[Any]:
     """A page of the first `limit` rows. If there are more, it has a token."""
-    codec, lower = query.codec, query.codec.table.positions.get("_lower", 0)
-    following = query.token(query.order.position(rows[limit - 1])) if len(rows) > limit else None
+    codec, lower = criteria.codec, criteria.codec.table.positions.get("_lower", 0)
+    following = (
+        criteria.token(criteria.order.position(rows[limit - 1])) if len(rows) > limit else None
+    )
     found = list(map(codec.decode, rows := rows[:limit]))
     if codec.kind == "event":
         records = blocks(sorted({row[lower] for row in rows}))
@@ -118,7 +120,9 @@ def page(blocks: Blocks, query: Query, rows: Rows, limit: int) -> Page[Any]:
     return Page(found, following)
 
 
-def _query(reader: Reader, entity: type[Row], where: object, order_by: object, at: object) -> Query:
+def _criteria(
+    reader: Reader, entity: type[Row], where: object, order_by: object, at: object
+) -> Criteria:
     codec = reader.codec(entity) if at is None else reader.codec(entity, "entity", "event")
     return parse(codec, where, order_by)
 
@@ -136,8 +140,8 @@ def _most(reader: Reader, codec: Codec) -> int:
     return reader.head.page_rows(codec.name) if reader.head else PAGE
 
 
-def _best(reader: Reader, source: Source, query: Query) -> Plan:
-    codec, condition, order = query
+def _best(reader: Reader, source: Source, criteria: Criteria) -> Plan:
+    codec, condition, order = criteria
     if (condition := times.as_heights(source, codec, condition)) == NEVER:
         return []
     rivals = plans.plans(paths(reader, codec), condition, order)

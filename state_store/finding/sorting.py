@@ -8,11 +8,11 @@ from __future__ import annotations
 from functools import partial
 
 from state_store.finding import plans, times
+from state_store.finding.criteria import Criteria
 from state_store.finding.filters import TIME
 from state_store.finding.merging import first_rows
 from state_store.finding.order import Position, order_of
 from state_store.finding.plans import Route
-from state_store.finding.query import Query
 from state_store.finding.sources import Source
 from state_store.storage import Rows
 from state_store.storage.conditions import (
@@ -28,7 +28,7 @@ from state_store.storage.conditions import (
 
 def sorted_rows(
     source: Source,
-    query: Query,
+    criteria: Criteria,
     route: Route,
     after: Position | None,
     count: int,
@@ -36,7 +36,7 @@ def sorted_rows(
     best: Rows,
 ) -> Rows:
     """What `merging.first_rows` would give, if the route were in the query's order."""
-    codec, _, order = query
+    codec, _, order = criteria
     columns, first = route.path.columns, order.columns[0]
     own = order_of(codec, columns, (route.reverse,) * len(columns))
     # "Above this value, or null" is no range of an index, so values and nulls are taken in turn.

@@ -8,16 +8,16 @@ from typing import Any
 from state_store.bookkeeping.reader import Reader
 from state_store.errors import InvalidValueError, NoSuchBlockError
 from state_store.finding import plans, search, times
+from state_store.finding.criteria import Criteria
 from state_store.finding.order import Position, identity, order_of
 from state_store.finding.plans import Plan
-from state_store.finding.query import Query
 from state_store.finding.sources import Source, Stored
 from state_store.handlers.uncommitted import Uncommitted
 from state_store.reads.references import Pin
 from state_store.reads.slices import Slice
 from state_store.results import Page
 from state_store.schema.codec import Codec
-from state_store.schema.declarations import BLOCK
+from state_store.schema.stored import BLOCK
 from state_store.storage import Rows, StoredKey, StoredRow
 from state_store.storage.conditions import NEVER, Comparison, all_of
 from state_store.writes.encoding import EncodedBlock
@@ -46,54 +46,59 @@ class Searches:
                 del self.tables[codec]
 
     def find(
-        self, block: EncodedBlock, query: Query, after: Position | None, limit: int
+        self, block: EncodedBlock, criteria: Criteria, after: Position | None, limit: int
     ) -> Page[Any]:
-        rows, blocks = self._rows(block, query, after, limit + 1)
-        return search.page(blocks, query, rows, limit)
+        rows, blocks = self._rows(block, criteria, after, limit + 1)
+        return search.page(blocks, criteria, rows, limit)
 
     def slice(self, block: EncodedBlock, codec: Codec, keys: Slice, limit: int) -> Rows:
         id = codec.table.id
         prefix = zip(id, keys.prefix, strict=False)
         condition = all_of(Comparison(name, "in", frozenset([it])) for name, it in prefix)
-        query = Query(codec, condition, order_of(codec, id, (keys.reverse,) * len(id)))
+        criteria = Criteria(codec, condition, order_of(codec, id, (keys.reverse,) * len(id)))
         after = keys.prefix + keys.after if keys.after else None
-        return self._rows(block, query, after, limit)[0]
+        return self._rows(block, criteria, after, limit)[0]
 
     def _rows(
-        self, block: EncodedBlock, query: Query, after: Position | None, count: int
+        self, block: EncodedBlock, criteria: Criteria, after: Position | None, count: int
     ) -> tuple[Rows, search.Blocks]:
         """The first rows past a position, and a way to read their blocks."""
-        reader, stream, codec = self._reader, self._stream, query.codec
+        reader, stream, codec = self._reader, self._stream, criteria.codec
         written_here = not stream.backfill or codec.name in stream.backfill
         if not (codec.declaration.in_blocks and written_here):
             pin = Pin(reader, stream.base.head, block.block.number, block.block.number)
             stored = Stored(
                 reader, codec, pin if codec.declaration.in_blocks else None, checked=True
             )
-            return self._run(stored, query, after, count, []), stored.blocks
+            return self._run(stored, criteria, after, count, []), stored.blocks
         while True:
             base, uncommitted = self._uncommitted(block, codec)
             try:
-                return self._merged(base, uncommitted, query, after, count)
+                return self._merged(base, uncommitted, criteria, after, count)
             except NoSuchBlockError:  # after a commit, pruning may take the old base away
                 if stream.base.height == base.height:
                     raise
 
     def _merged(
-        self, base: Base, uncommitted: Uncommitted, query: Query, after: Position | None, count: int
+        self,
+        base: Base,
+        uncommitted: Uncommitted,
+        criteria: Criteria,
+        after: Position | None,
+        count: int,
     ) -> tuple[Rows, search.Blocks]:
         # The uncommitted rows go first: they cost no request, and bound the walks in the store.
         with uncommitted.lock:
-            rows, hidden = self._run(uncommitted, query, after, count, []), uncommitted.hiding()
+            rows, hidden = self._run(uncommitted, criteria, after, count, []), uncommitted.hiding()
             known = uncommitted.hidden_up_to
-            start = after or (known.get(query.text) if known else None)
+            start = after or (known.get(criteria.text) if known else None)
         pin = Pin(self._reader, base.head, base.height, base.height)
-        stored = Stored(self._reader, query.codec, pin, hidden=hidden)
-        rows = self._run(stored, query, start, count, rows)
+        stored = Stored(self._reader, criteria.codec, pin, hidden=hidden)
+        rows = self._run(stored, criteria, start, count, rows)
         if len(stored.passed_over) > count + _MOST_HIDDEN:
             self._stream.flush()
         if len(stored.passed_over) > count + _FEW_HIDDEN and not after:
-            _note_hidden(uncommitted, query, stored.passed_over, rows, count)
+            _note_hidden(uncommitted, criteria, stored.passed_over, rows, count)
 
         def blocks(heights: list[int]) -> dict[int, StoredRow]:
             newer = uncommitted.blocks([it for it in heights if it > base.height])
@@ -102,19 +107,19 @@ class Searches:
         return rows, blocks
 
     def _run(
-        self, source: Source, query: Query, after: Position | None, count: int, known: Rows
+        self, source: Source, criteria: Criteria, after: Position | None, count: int, known: Rows
     ) -> Rows:
-        most = self._stream.base.head.page_rows(query.codec.name)
-        return search.run(source, query, self._plan(source, query), after, count, most, known)
+        most = self._stream.base.head.page_rows(criteria.codec.name)
+        return search.run(source, criteria, self._plan(source, criteria), after, count, most, known)
 
-    def _plan(self, source: Source, query: Query) -> Plan:
-        codec, condition, order = query
+    def _plan(self, source: Source, criteria: Criteria) -> Plan:
+        codec, condition, order = criteria
         if (condition := times.as_heights(source, codec, condition)) == NEVER:
             return []
         declared = plans.paths_of(codec, self._reader.catalog.whole(codec.name).table)
         plan = plans.plans(declared, condition, order)[0]
         if any(route.is_scan for route in plan):
-            raise _refusal(query)
+            raise _refusal(criteria)
         built = search.paths(self._reader, codec)
         return plan if built is declared else plans.plans(built, condition, order)[0]
 
@@ -135,23 +140,23 @@ class Searches:
 
 
 def _note_hidden(
-    uncommitted: Uncommitted, query: Query, hidden: Rows, found: Rows, count: int
+    uncommitted: Uncommitted, criteria: Criteria, hidden: Rows, found: Rows, count: int
 ) -> None:
     """Let the next such search skip the hidden rows that lead the stored ones.
 
     Otherwise a handler that takes the first row away, again and again, would pass over them all.
     """
-    lower, order = query.codec.table.lower, query.order
+    lower, order = criteria.codec.table.lower, criteria.order
     ends = [row for row in found if row[lower] <= uncommitted.above] + found[count - 1 :]
     if leading := [row for row in hidden if not ends or order.precedes(row, ends[0])]:
         with uncommitted.lock:
             if len(uncommitted.hidden_up_to) >= _QUERIES_NOTED:
                 uncommitted.hidden_up_to.clear()
-            uncommitted.hidden_up_to[query.text] = order.position(order.sorted(leading)[-1])
+            uncommitted.hidden_up_to[criteria.text] = order.position(order.sorted(leading)[-1])
 
 
-def _refusal(query: Query) -> InvalidValueError:
-    codec, condition, order = query
+def _refusal(criteria: Criteria) -> InvalidValueError:
+    codec, condition, order = criteria
     columns, key = order.columns, identity(codec.table)
     while columns and columns[-1] in key:
         columns = columns[:-1]

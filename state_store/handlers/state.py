@@ -12,12 +12,13 @@ from typing import Any
 from state_store.blocks import Block, Cursor, Delete
 from state_store.bookkeeping.reader import Reader
 from state_store.errors import ClosedError, InvalidValueError, show
-from state_store.finding.query import parse
+from state_store.finding.criteria import parse
 from state_store.handlers.cache import Cache, Cached
 from state_store.reads import by_key, listing, series
 from state_store.results import Page
 from state_store.schema.codec import Codec
-from state_store.schema.declarations import E, Entity, Event, Kind, R, Row, S
+from state_store.schema.declarations import E, Entity, Event, R, Row, S
+from state_store.schema.stored import Kind
 from state_store.storage.versions import is_delete
 from state_store.writes.encoding import EncodedBlock, RowsByKey, encode
 
@@ -42,7 +43,7 @@ class BlockState:
     def get(self, entity: type[R], key: Any) -> R | None:
         """The entity or the record with this key. Raises `BlockNotCoveredError` after a gap."""
         if (opened := self._reading.get(entity)) is None:
-            if self._is_record(entity):
+            if _is_record(entity):
                 return self.get_many(entity, [key])[0]
             opened = self._open(entity)
         codec, cached, written = opened
@@ -56,7 +57,8 @@ class BlockState:
 
     def get_many(self, entity: type[R], keys: Iterable[Any]) -> builtins.list[R | None]:
         """The rows with these keys, in the same order, fetched in one request."""
-        if self._is_record(entity):
+        if _is_record(entity):
+            self._current()
             return by_key.get_many(self._reader, self._reader.codec(entity), keys, by_key.CURRENT)
         codec, cached, written = self._open(entity)
         stored, writes = codec.encode_keys(keys), written.get(codec, _NO_WRITES)
@@ -83,12 +85,12 @@ class BlockState:
         """`Store.find`. Raises `InvalidValueError` unless an index or the key serves it."""
         block, codec = self._current(), self._codec(entity)
         listing.check_limit(limit)
-        query = parse(codec, where, order_by)
+        criteria = parse(codec, where, order_by)
         if codec.kind == "entity":
             self._open(entity)
         elif codec.kind == "event":
             self._cache.open_events(codec, self.block.number)
-        return self._cache.searches.find(block, query, query.position(after), limit)
+        return self._cache.searches.find(block, criteria, criteria.position(after), limit)
 
     def list(
         self,
@@ -144,7 +146,7 @@ class BlockState:
         """Whether these keys can be read without waiting."""
         if self._reader.storage.local:
             return True
-        if entity not in self._reading and self._is_record(entity):
+        if entity not in self._reading and _is_record(entity):
             return False
         codec, cached, written = self._reading.get(entity) or self._open(entity)
         writes = written.get(codec, _NO_WRITES)
@@ -161,10 +163,6 @@ class BlockState:
         if self._encoded is None:
             raise ClosedError(f"block {self.block.number} has ended, and its state with it")
         return self._encoded
-
-    def _is_record(self, entity: type[Row]) -> bool:
-        self._current()
-        return self._reader.codec(entity, "entity", "record").kind == "record"
 
     def _codec(self, cls: type[Any], *kinds: Kind) -> Codec:
         """A handler's rows are kept by class, so it must use the one that the handle declares."""
@@ -198,6 +196,10 @@ class BlockState:
             self._cache.searches.note_write(codec, encoded, key)
         if codec.kind == "entity":
             self._writing[cls] = codec, encoded.tables[codec]
+
+
+def _is_record(entity: object) -> bool:
+    return getattr(entity, "__kind__", None) == "record"
 
 
 def _decode(codec: Codec, row: Any) -> Any:

@@ -24,7 +24,8 @@ from state_store.jobs.job import Job, Strategy
 from state_store.jobs.staging import Staging, default_staging
 from state_store.jobs.worker import Worker, staging_of
 from state_store.schema.codec import Codec
-from state_store.schema.declarations import Kind, Row
+from state_store.schema.declarations import Row
+from state_store.schema.stored import Kind
 from state_store.storage import Erase
 from state_store.storage.layout import JOBS
 from state_store.store import Store, session_of

@@ -14,7 +14,8 @@ from state_store.errors import (
     SchemaMismatchError,
 )
 from state_store.schema.codec import Codec, codec_of
-from state_store.schema.declarations import Declaration, Row, check_holds_key, revive
+from state_store.schema.declarations import Row, check_holds_key, revive
+from state_store.schema.stored import Declaration
 from state_store.storage import StoredRow
 
 load_declaration = msgspec.json.Decoder(Declaration).decode

@@ -14,7 +14,8 @@ from state_store.errors import InvalidValueError, each, show
 from state_store.fields.encodings import bounded, encode_as, stored_size
 from state_store.fields.types import INLINE_NAMES
 from state_store.limits import MAX_KEY_BYTES, MAX_VALUE_BYTES
-from state_store.schema.declarations import Field, Row, is_table, revive
+from state_store.schema.declarations import Row, is_table, revive
+from state_store.schema.stored import Field
 from state_store.schema.tables import table_of
 from state_store.storage import StoredKey, StoredRow
 

@@ -14,7 +14,6 @@ from typing import (
     Annotated,
     Any,
     ClassVar,
-    Literal,
     TypeAlias,
     TypeVar,
     Union,
@@ -23,64 +22,29 @@ from typing import (
     get_type_hints,
 )
 
-from msgspec import Struct
-from msgspec.structs import replace
 from typing_extensions import dataclass_transform
 
 from state_store.errors import DeclarationError, show
 from state_store.fields.types import TYPES, FieldType, hint_for, list_type, type_for
-from state_store.limits import MAX_FIELDS, MAX_HEIGHT, MAX_INDEX_FIELDS, MAX_KEY_COLUMNS, MAX_NAME
+from state_store.schema.stored import (
+    Declaration,
+    Field,
+    Indexes,
+    Kind,
+    check_declaration,
+    check_name,
+    with_indexes,
+)
 
 _KEY, _INDEXED = "state_store.Key", "state_store.Indexed"
 
 T = TypeVar("T")
 Key: TypeAlias = Annotated[T, _KEY]
 Indexed: TypeAlias = Annotated[T, _INDEXED]
-#: Each index is the name of a field, or several.
-Indexes: TypeAlias = Iterable[str | Sequence[str]]
-Kind: TypeAlias = Literal["entity", "event", "record", "series"]
 
-#: Stands, like a field's name, for the height that wrote a row.
-BLOCK = "_block"
-
-_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 # PostgreSQL reserves these column names, even in quotes.
 _SYSTEM_COLUMNS = {"tableoid", "xmin", "xmax", "cmin", "cmax", "ctid"}
-
-
-class Field(Struct, frozen=True, omit_defaults=True):
-    name: str
-    type: str
-    optional: bool = False
-    indexed: bool = False
-    members: tuple[str, ...] = ()
-    #: The table whose keys the field holds.
-    ref: str | None = None
-
-    def describe(self) -> str:
-        members = f" of {', '.join(self.members)}" if self.members else ""
-        return f"{self.type}{members}{' | None' * self.optional}"
-
-
-class Declaration(Struct, frozen=True):
-    """A table as the store keeps it."""
-
-    name: str
-    kind: Kind
-    id: tuple[Field, ...]
-    fields: tuple[Field, ...]
-    start: int | None = None
-    #: The indexes that are more than one field. The others are marked on their field.
-    indexes: tuple[tuple[str, ...], ...] = ()
-
-    @property
-    def all_indexes(self) -> tuple[tuple[str, ...], ...]:
-        return *((it.name,) for it in self.id + self.fields if it.indexed), *self.indexes
-
-    @property
-    def in_blocks(self) -> bool:
-        return self.kind in ("entity", "event")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,7 +80,7 @@ class Row:
             dataclasses.dataclass(frozen=True, kw_only=True)(cls)
             return
         name = _WORD_BREAK.sub("_", cls.__name__).lower() if name is None else name
-        _check_name("a table", name)
+        check_name("a table", name)
         try:
             dataclasses.dataclass(frozen=True, kw_only=True)(cls)
             hints = get_type_hints(
@@ -142,12 +106,12 @@ class Row:
         if kind is None:
             raise DeclarationError(f"{name} must derive from Entity, Event, Record or Series")
         declaration = Declaration(name, kind, tuple(keys), tuple(others), start_block)
-        _check_declaration(declaration)
+        check_declaration(declaration)
         if isinstance(indexes, str | Mapping) or not isinstance(indexes, Iterable):
             raise DeclarationError(f"the indexes of {name} must be a list, not {show(indexes)}")
         cls.__indexes__ = tuple(indexes)
         given = [it for base in reversed(cls.__mro__) for it in vars(base).get("__indexes__", ())]
-        cls.__declaration__ = _with_indexes(declaration, cls.__types__, given)
+        cls.__declaration__ = with_indexes(declaration, cls.__types__, given)
 
 
 class Entity(Row):
@@ -197,7 +161,7 @@ def declare(
 
     `fields` maps every name, those in `id` too, to its type. Raises `DeclarationError`.
     """
-    _check_name("a table", name)
+    check_name("a table", name)
     if kind not in KINDS.values():
         raise DeclarationError(f"the kind of {name} must be Entity, Event, Record or Series")
     if not isinstance(fields, Mapping):
@@ -280,7 +244,7 @@ def _type_among(parts: list[Any]) -> FieldType | None:
 
 
 def _read_field(table: str, name: str, hint: Any) -> tuple[Field, FieldType, bool]:
-    _check_name(f"a field of {table}", name)
+    check_name(f"a field of {table}", name)
     where = f"{table}.{name}"
     if keyword.iskeyword(name) or name.lower() in _SYSTEM_COLUMNS:
         raise DeclarationError(f"{where}: Python or PostgreSQL reserves this name; use {name}_")
@@ -311,7 +275,7 @@ def _referred(where: str, holder: FieldType, ref: Ref) -> str:
     if not held.can_be_key:
         raise DeclarationError(f"{where} cannot be a Ref: no key is of type {held.name}")
     if isinstance(table, str) and table:
-        _check_name(f"the table that {where} refers to", table)
+        check_name(f"the table that {where} refers to", table)
         return table
     if isinstance(table, str) or not is_table(table):
         raise DeclarationError(
@@ -334,64 +298,3 @@ def check_holds_key(where: str, holder: FieldType, table: type[Row]) -> None:
             f"({', '.join(key.describe() for key in target.id)}); a Ref needs a table with one "
             "key field, and that field's type"
         )
-
-
-def _with_indexes(
-    declaration: Declaration, types: Mapping[str, FieldType], given: Indexes
-) -> Declaration:
-    """Add indexes to a declaration, each in one spelling, and check them all."""
-    name, known = declaration.name, [*types, *[BLOCK] * declaration.in_blocks]
-    indexes: dict[tuple[str, ...], None] = {}
-    for index in (*declaration.all_indexes, *given):
-        fields = tuple(index) if isinstance(index, list | tuple) else (index,)
-        if not 0 < len(fields) == sum(it in fields for it in known) <= MAX_INDEX_FIELDS:
-            raise DeclarationError(
-                f"an index of {name} cannot be {show(index)}; name 1 to {MAX_INDEX_FIELDS} "
-                f"different fields among {', '.join(known)}"
-            )
-        for field in fields:
-            if field != BLOCK and not types[field].ordered:
-                raise DeclarationError(
-                    f"{name}.{field} cannot be indexed: values of {types[field].name} have no order"
-                )
-        # Every index of events goes on by height, so there is no need to say so.
-        redundant = declaration.kind == "event" and fields[-1] == BLOCK
-        indexes[fields[:-1] if redundant else fields] = None
-
-    def marked(fields: tuple[Field, ...]) -> tuple[Field, ...]:
-        return tuple(replace(it, indexed=(it.name,) in indexes) for it in fields)
-
-    return replace(
-        declaration,
-        id=marked(declaration.id),
-        fields=marked(declaration.fields),
-        indexes=tuple(it for it in indexes if len(it) > 1 or it == (BLOCK,)),
-    )
-
-
-def _check_name(what: str, name: object) -> None:
-    if not (isinstance(name, str) and len(name) <= MAX_NAME and _NAME.fullmatch(name)):
-        raise DeclarationError(
-            f"{show(name)} cannot name {what}: use up to {MAX_NAME} ASCII letters, digits and "
-            "underscores, starting with a letter"
-        )
-
-
-def _check_declaration(declaration: Declaration) -> None:
-    name, start = declaration.name, declaration.start
-    names = [field.name.lower() for field in declaration.id + declaration.fields]
-    if not 1 <= len(declaration.id) <= MAX_KEY_COLUMNS:
-        raise DeclarationError(f"{name} needs 1 to {MAX_KEY_COLUMNS} fields marked Key[...]")
-    if len(names) > MAX_FIELDS:
-        raise DeclarationError(f"{name} has {len(names)} fields; the limit is {MAX_FIELDS}")
-    if twice := sorted({field for field in names if names.count(field) > 1}):
-        raise DeclarationError(f"{name} has fields that differ only in case: {', '.join(twice)}")
-    if start is not None and not declaration.in_blocks:
-        raise DeclarationError(f"{name} is not written in blocks, so it has no start_block")
-    if start is not None and not (type(start) is int and 0 <= start <= MAX_HEIGHT):
-        raise DeclarationError(f"the start_block of {name} must be a height, not {show(start)}")
-    if declaration.kind == "series" and not (
-        [field.name for field in declaration.fields] == ["time_at", "value"]
-        and declaration.fields[0].describe() == "datetime"
-    ):
-        raise DeclarationError(f"the series {name} must declare its id and `value`, and no more")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from state_store.fields.types import FieldType
-from state_store.schema.declarations import BLOCK, Declaration
+from state_store.schema.stored import BLOCK, Declaration
 from state_store.storage import ANCHOR, Column, Index, Table
 from state_store.storage.layout import LOWER, UPPER
 

@@ -18,7 +18,7 @@ from state_store.storage.conditions import Comparison, Condition, terms
 _CHECK_BYTES = 8
 
 
-class Query(NamedTuple):
+class Criteria(NamedTuple):
     codec: Codec
     condition: Condition
     order: Order
@@ -75,7 +75,7 @@ def _spelt(condition: Condition) -> str:
     return repr((condition.column, condition.operator, condition.negated, values))
 
 
-def parse(codec: Codec, where: object, order_by: object) -> Query:
+def parse(codec: Codec, where: object, order_by: object) -> Criteria:
     condition = filters.parse(codec, where)
     fixed = frozenset(
         it.column
@@ -83,4 +83,4 @@ def parse(codec: Codec, where: object, order_by: object) -> Query:
         if isinstance(it, Comparison) and it.operator == "in" and not it.negated
         if len(it.value) == 1
     )
-    return Query(codec, condition, order.parse(codec, order.names_in(order_by), fixed))
+    return Criteria(codec, condition, order.parse(codec, order.names_in(order_by), fixed))
