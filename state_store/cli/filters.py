@@ -36,7 +36,7 @@ class _TextFilter(Spelt):
     def value(self, of_type: FieldType, given: Any) -> Any:
         if isinstance(given, _Argument):
             if given == "null":
-                raise ValueError('after := and in JSON, null is no value and "null" is text')
+                raise ValueError("write NAME:=null for no value, or NAME:='\"null\"' for the text")
             return _load(given) if of_type.document else of_type.from_text(str(given))
         if given is None or of_type.document:
             return given

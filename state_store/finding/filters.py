@@ -142,7 +142,8 @@ class _Parser:
             raise no_field(self._codec, field if field and lookup in LOOKUPS else name)
         if lookup not in LOOKUPS:
             raise InvalidValueError(
-                f"{subject.label} has no lookup {show(lookup)}; use {', '.join(LOOKUPS)}"
+                f"{subject.label} has no lookup {show(lookup)}; use {', '.join(LOOKUPS)}, "
+                "or the bare name for a value or None"
             )
         return self._lookup(subject, lookup, value)
 

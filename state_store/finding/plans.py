@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import product
+from itertools import product, takewhile
 from math import prod
+from operator import eq
 from typing import Any, TypeAlias
 
 from msgspec import Struct
@@ -27,6 +28,8 @@ class Path(Struct, frozen=True):
 
     index: Index | None
     columns: tuple[str, ...]
+    #: How many of its leading columns are those of the table's key.
+    like_key: int
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -45,7 +48,11 @@ def paths_of(codec: Codec, stored: Table | None) -> list[Path]:
         for it in (stored.indexes if stored else ())
         if it.fields and set(it.columns) <= set(table.positions)
     ]
-    return [Path(it, up_to_identity(table, it.columns if it else table.primary)) for it in indexes]
+    orders = [up_to_identity(table, it.columns if it else table.primary) for it in indexes]
+    return [
+        Path(index, columns, sum(takewhile(bool, map(eq, columns, orders[0]))))
+        for index, columns in zip(indexes, orders, strict=True)
+    ]
 
 
 class Route(Struct, gc=False):
@@ -72,7 +79,10 @@ class Route(Struct, gc=False):
     @property
     def is_scan(self) -> bool:
         """Whether it may read the whole table for want of an index."""
-        by_order = self.leads and (bool(self.path.fields) or self.rest == ALWAYS)
+        # Every query has the key's order by default, so that order serves no filter.
+        served = len(self.path.columns) if self.ordered else int(self.leads)
+        filtering = bool(self.path.fields) and served > self.path.like_key
+        by_order = self.leads if self.rest == ALWAYS else filtering
         return not (self.narrowed or by_order)
 
     @property

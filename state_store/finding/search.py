@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from state_store.bookkeeping.block_records import load_block
 from state_store.bookkeeping.reader import Reader
-from state_store.errors import NoSuchBlockError
+from state_store.errors import InvalidValueError, NoSuchBlockError
 from state_store.finding import plans, sampling, times
 from state_store.finding.criteria import Criteria, parse
 from state_store.finding.filters import TIME
@@ -123,7 +123,12 @@ def page(blocks: Blocks, criteria: Criteria, rows: Rows, limit: int) -> Page[Any
 def _criteria(
     reader: Reader, entity: type[Row], where: object, order_by: object, at: object
 ) -> Criteria:
-    codec = reader.codec(entity) if at is None else reader.codec(entity, "entity", "event")
+    codec = reader.codec(entity)
+    if at is not None and not codec.declaration.in_blocks:
+        raise InvalidValueError(
+            f"{codec.name} is a {codec.kind}, which is not written in blocks; find it through the "
+            "store, without `at`"
+        )
     return parse(codec, where, order_by)
 
 

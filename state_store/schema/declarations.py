@@ -249,6 +249,10 @@ def _read_field(table: str, name: str, hint: Any) -> tuple[Field, FieldType, boo
     if keyword.iskeyword(name) or name.lower() in _SYSTEM_COLUMNS:
         raise DeclarationError(f"{where}: Python or PostgreSQL reserves this name; use {name}_")
     parts = list(_unwrap(hint))
+    if isinstance(hint, Ref) or is_table(hint):
+        raise DeclarationError(
+            f"{where} needs the type of the key that it holds, as in Annotated[Address, Ref(Token)]"
+        )
     if (base := _type_among(parts)) is None:
         raise DeclarationError(
             f"{where} cannot be {show(hint)}; use {', '.join(TYPES)}, a string enum, or a list "

@@ -8,7 +8,18 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pytest
 
-from state_store import Block, Delete, Entity, Event, Indexed, Key, Series, connect, connect_async
+from state_store import (
+    Block,
+    Delete,
+    Entity,
+    Event,
+    Indexed,
+    InvalidValueError,
+    Key,
+    Series,
+    connect,
+    connect_async,
+)
 
 
 class Holding(Entity, indexes=[("token", "amount")]):
@@ -124,6 +135,14 @@ def test_a_scan_gets_on_although_a_commit_comes_before_each_request(store, watch
         watched.before = lambda: writer.apply_block(Block(writer.tip() + 1))
         assert store.find(Holding, {"not": {"token__contains": "x"}}, limit=1).rows == []
     assert watched.requests < 30
+
+
+def test_an_index_that_starts_as_the_key_does_serves_no_other_filter(store):
+    assert store.explain(Holding, {"amount": 1}).startswith("scan")
+    with store.block(Block(0)) as state:
+        assert state.find(Holding, {"holder__ne": 1}, order_by=["token", "amount"]).rows == []
+        with pytest.raises(InvalidValueError, match=r'indexes=\[\("amount",\)\]'):
+            state.find(Holding, {"amount": 1})
 
 
 def test_lists_beside_an_or_do_not_multiply_the_scans(store, watched):
