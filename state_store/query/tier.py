@@ -74,7 +74,7 @@ class QueryTier:
         backend = reader.backend
         if not isinstance(backend, SqlStorage):
             raise ConfigurationError(
-                f"the {backend.name} backend has no SQL; use list_current, scan or at(...).to_arrow"
+                f"the {backend.name} backend has no SQL; use find, scan or at(...).to_arrow"
             )
         self._reader = reader
         self._backend = backend
