@@ -39,10 +39,14 @@ def first_rows(
         if at_once or len(best) == count:
             groups = [list(chain.from_iterable(groups))]
         asked = groups.pop(0)
+        bound = order.position(best[-1]) if len(best) == count else None
+        if bound and len(stretches) > 1:
+            asked = [it for it in asked if not it[0].stretch.lies_beyond(order, bound)]
+        if not asked:
+            continue
         walks = [walk for walk, _ in asked]
         share = max(_FEWEST, _SURPLUS * count // len(walks))
         limits = [min(_GROWTH * given, max(count, most)) or min(share, count) for _, given in asked]
-        bound = order.position(best[-1]) if len(best) == count else None
         bounded = (
             [Walk(it.before(order, bound), anchor) for it, anchor in walks] if bound else walks
         )
@@ -73,7 +77,7 @@ def first_rows(
             for walk, page in unfinished
             for part in walk.stretch.beyond(order, order.position(page[-1]))
         ]:
-            groups = [more + groups[0], *groups[1:]] if groups else [more]
+            groups.insert(0, more)  # they may give the bound that the later groups need
     return best
 
 

@@ -95,6 +95,11 @@ class Stretch(Struct, gc=False):
             return []
         return [*with_shared, replace(self, start=Bound(shared, False))]
 
+    def lies_beyond(self, order: Order, position: Position) -> bool:
+        """Whether its equal columns or its nulls alone put all of it after a position."""
+        whole = replace(self, start=None, stop=None)
+        return any(part is whole for part in whole.beyond(order, position))
+
     def before(self, order: Order, position: Position) -> Stretch:
         """A stretch that stops sooner, but has every row of this one before a position."""
         fixed, shared = dict(zip(self.columns, self.equal, strict=False)), tuple[Any, ...]()

@@ -21,6 +21,8 @@ EXCEPTIONS = {
     # Only the stack shows that pandas is fetching, and pandas would round decimals to floats.
     ("state_store/query/types.py", "currentframe"),
     ("state_store/query/types.py", "f_back"),
+    # This is not the call stack: it is the SQL compiler's list of enclosing selects.
+    ("state_store/query/past.py", "stack"),
     # libsql-client has no public way to tell which event loop a client belongs to.
     ("state_store_sqlite/libsql/client.py", "_session"),
     ("state_store_sqlite/libsql/client.py", "_loop"),
