@@ -150,7 +150,8 @@ def histories(engine: Engine, shape: str, sizes: list[int]) -> None:
         return stores[versions].find(Balance, order_by="-amount", at=at)
 
     calls, chance = [partial(top, versions) for versions in sizes], random.Random(5)
-    for when, shares in ("now", [None] * 200), ("past", [chance.random() for _ in range(200)]):
+    inputs = {"now": [None] * 200, "past": [chance.random() for _ in range(200)]}
+    for when, shares in inputs.items() if len(sizes) > 1 else ():
         times = list(map(median, costs(calls, shares)))
         print(f"  {when}, the longest history against the shortest: {times[-1] / times[0]:.2f}")
     for store in stores.values():
