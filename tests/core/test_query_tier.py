@@ -16,5 +16,5 @@ class TestSQLite(QueryTierCases):
 def test_a_backend_without_sql_says_what_to_use():
     with connect("memory://", [Balance]) as store:
         assert not store.capabilities.sql
-        with pytest.raises(ConfigurationError, match="list_current"):
+        with pytest.raises(ConfigurationError, match="find"):
             store.query_current(Balance)
