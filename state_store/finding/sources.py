@@ -86,8 +86,7 @@ class Stored:
         self._planned = closed = self._anchors()
         if closed is None or self._pin is None:
             # A walk for nulls may pass the whole index and find none. Coming last, it has a bound.
-            groups = [[Walk(it) for it in stretches if bool(it.nulls) == n] for n in (False, True)]
-            return [group for group in groups if group]
+            return [[Walk(it) for it in stretches if bool(it.nulls) == n] for n in (False, True)]
         height = self._pin.height
         if not self._table.versioned:
             return [[Walk(_up_to(it, height)) for it in stretches]]

@@ -55,7 +55,7 @@ class Cache:
         first_read = self._stream.note_read(codec.name)
         if not first_read and (rows := self._tables.get(codec)) is not None:
             return rows
-        if not self._is_written_here(codec):
+        if not self._stream.writes(codec.name):
             return {}  # it may differ at each height
         (_, committed), waiting = self._stream.waiting()
         start = self._check_covered(codec, height)
@@ -70,7 +70,7 @@ class Cache:
     def open_events(self, codec: Codec, height: int) -> None:
         """Refuse to search events that have a gap. None of them is cached."""
         self._stream.note_read(codec.name)
-        if self._is_written_here(codec):
+        if self._stream.writes(codec.name):
             self._check_covered(codec, height)
 
     def is_whole(self, codec: Codec) -> bool:
@@ -87,7 +87,7 @@ class Cache:
         if codec in self._whole:
             return
         table = codec.table
-        if self._is_written_here(codec):
+        if self._stream.writes(codec.name):
             height = self._stream.base.height
             rows = self._seek(table, keys, height)
         else:
@@ -99,7 +99,7 @@ class Cache:
             self._bytes += _ENTRY_BYTES * (len(keys) - len(rows))
             self._misses[codec] = misses = self._misses.get(codec, 0) + 1
         remote = not self._reader.storage.local
-        if misses == _MISSES_BEFORE_WHOLE and remote and self._is_written_here(codec):
+        if misses == _MISSES_BEFORE_WHOLE and remote and self._stream.writes(codec.name):
             self._fetch_whole(codec, cached, height)
 
     def take_in(self, block: EncodedBlock) -> None:
@@ -140,9 +140,6 @@ class Cache:
                 self._reader, head, codec.name, start, height if height < start else committed
             )
         return start
-
-    def _is_written_here(self, codec: Codec) -> bool:
-        return not self.backfill or codec.name in self.backfill
 
     def _add(self, table: Table, cached: Cached, rows: Rows) -> None:
         for row in rows:

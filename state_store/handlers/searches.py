@@ -64,8 +64,7 @@ class Searches:
     ) -> tuple[Rows, search.Blocks]:
         """The first rows past a position, and a way to read their blocks."""
         reader, stream, codec = self._reader, self._stream, criteria.codec
-        written_here = not stream.backfill or codec.name in stream.backfill
-        if not (codec.declaration.in_blocks and written_here):
+        if not (codec.declaration.in_blocks and stream.writes(codec.name)):
             pin = Pin(reader, stream.base.head, block.block.number, block.block.number)
             stored = Stored(
                 reader, codec, pin if codec.declaration.in_blocks else None, checked=True

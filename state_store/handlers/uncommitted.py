@@ -67,7 +67,7 @@ class Uncommitted:
         return (lambda key: arrivals.get(key, count) < count) if count else None
 
     def walks(self, stretches: list[Stretch]) -> list[list[Walk]]:
-        return [list(map(Walk, stretches))] if stretches else []
+        return [list(map(Walk, stretches))]
 
     def read(self, walks: Sequence[Walk], limits: Sequence[int]) -> list[Rows]:
         pages = []

@@ -75,6 +75,10 @@ class Stream:
         with self._lock:
             return not (self._batch.operations or self._in_flight)
 
+    def writes(self, table: str) -> bool:
+        """Whether its blocks write a table. A backfill's write only the tables that it names."""
+        return not self.backfill or table in self.backfill
+
     def waiting(self) -> tuple[Base, list[EncodedBlock]]:
         """The base, and the blocks that are above it."""
         with self._lock:
